@@ -1,0 +1,73 @@
+# `make demo` runs every step on the synthetic sample. For your own data, set the variables:
+#   make demo TRAIN_IMAGES=flights TRAIN_LABELS=labels.gpkg TRAIN_BOUNDARY= ... OUT=storm
+TRAIN_IMAGES   ?= sample_data/train/images
+TRAIN_LABELS   ?= sample_data/train/labels.gpkg
+TRAIN_BOUNDARY ?= sample_data/train/boundaries.gpkg
+IMAGES         ?= sample_data/test/images
+REFERENCE      ?= sample_data/test/labels.gpkg
+BOUNDARY       ?= sample_data/test/boundaries.gpkg
+OUT            ?= build/demo
+MODEL          ?= $(OUT)/model.safetensors
+RESOLUTION     ?= 0.05
+TRAIN_OPTIONS  ?= --max-minutes 2.5
+MIN_F1         ?= 0.85
+
+PYTHON ?= python3
+VENV   ?= .venv
+BIN       := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+GEODAMAGE ?= $(BIN)/geodamage
+
+# A folder stands for its files too, so that a changed image is noticed.
+files = $(1) $(if $(wildcard $(1)/*),$(1)/*)
+within = $(if $(1),--boundary $(1))
+
+.PHONY: demo map check install test lint bench
+
+demo: $(OUT)/accuracy.csv $(OUT)/damage.png
+
+map: $(OUT)/damage.gpkg
+
+check: $(OUT)/damage.gpkg
+	$(GEODAMAGE) evaluate $< --reference $(REFERENCE) --min-f1 $(MIN_F1)
+
+$(OUT)/prepared/manifest.json: $(call files,$(TRAIN_IMAGES)) | $(INSTALLED)
+	$(GEODAMAGE) prepare $(TRAIN_IMAGES) --resolution $(RESOLUTION) -o $(@D)
+
+$(OUT)/dataset/manifest.json: $(OUT)/prepared/manifest.json $(call files,$(TRAIN_LABELS)) $(call files,$(TRAIN_BOUNDARY))
+	$(GEODAMAGE) tile $(<D) --labels $(TRAIN_LABELS) $(call within,$(TRAIN_BOUNDARY)) -o $(@D)
+
+$(OUT)/model.safetensors: $(OUT)/dataset/manifest.json
+	$(GEODAMAGE) train $(<D) $(TRAIN_OPTIONS) --resume -o $@
+	@touch $@
+
+$(OUT)/predictions/manifest.json: $(MODEL) $(call files,$(IMAGES)) $(call files,$(BOUNDARY)) | $(INSTALLED)
+	$(GEODAMAGE) predict $(IMAGES) $(addprefix --model ,$(MODEL)) $(call within,$(BOUNDARY)) -o $(@D)
+
+$(OUT)/damage.gpkg: $(OUT)/predictions/manifest.json
+	$(GEODAMAGE) vectorize $(<D) -o $@
+	@touch $@
+
+$(OUT)/accuracy.csv: $(OUT)/damage.gpkg $(call files,$(REFERENCE))
+	$(GEODAMAGE) evaluate $< --reference $(REFERENCE) --overwrite -o $@
+
+$(OUT)/damage.png: $(OUT)/damage.gpkg $(call files,$(REFERENCE))
+	$(GEODAMAGE) preview $< $(if $(REFERENCE),--reference $(REFERENCE)) --overwrite -o $@
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(BENCH_OPTIONS)

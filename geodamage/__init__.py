@@ -1,0 +1,45 @@
+"""Map damage in drone and aerial orthomosaics. Each command is a function of the same name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from geodamage.errors import GeodamageError, IncompleteError, InputError
+from geodamage.version import __version__
+
+if TYPE_CHECKING:
+    from geodamage.pipeline.evaluate import evaluate
+    from geodamage.pipeline.info import info
+    from geodamage.pipeline.predict import predict
+    from geodamage.pipeline.prepare import prepare
+    from geodamage.pipeline.preview import preview
+    from geodamage.pipeline.run import run
+    from geodamage.pipeline.tile import tile
+    from geodamage.pipeline.train import train
+    from geodamage.pipeline.vectorize import vectorize
+
+__all__ = [
+    "GeodamageError",
+    "IncompleteError",
+    "InputError",
+    "__version__",
+    "evaluate",
+    "info",
+    "predict",
+    "prepare",
+    "preview",
+    "run",
+    "tile",
+    "train",
+    "vectorize",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Commands load on first use, so that importing the package is instant."""
+    if name not in __all__:
+        raise AttributeError(f"module 'geodamage' has no attribute '{name}'")
+    return getattr(import_module(f"geodamage.pipeline.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

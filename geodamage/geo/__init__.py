@@ -1,0 +1,1 @@
+"""Grids, scenes, polygons and block scheduling. Nothing here imports torch."""

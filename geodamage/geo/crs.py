@@ -1,0 +1,84 @@
+"""Coordinate systems, held as WKT text, and how their units relate to ground metres."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import pyproj
+import shapely
+
+from geodamage.errors import InputError
+
+# UTM and national grids stay within this; Web Mercator is 0.67% off even at the equator.
+TRUE_SCALE_TOLERANCE = 0.005
+
+
+def parse_crs(text: str) -> str:
+    try:
+        return pyproj.CRS.from_user_input(text).to_wkt()
+    except pyproj.exceptions.CRSError:
+        raise InputError(f"'{text}' is not a CRS. Give one such as EPSG:32620.") from None
+
+
+@lru_cache(maxsize=64)
+def _load(crs: str) -> pyproj.CRS:
+    return pyproj.CRS(crs)
+
+
+def crs_name(crs: str) -> str:
+    code = _load(crs).to_epsg(min_confidence=100)
+    return f"EPSG:{code}" if code else _load(crs).name
+
+
+def is_on_earth(crs: str) -> bool:
+    return _load(crs).geodetic_crs is not None
+
+
+@lru_cache(maxsize=256)
+def same_crs(first: str, second: str) -> bool:
+    return first == second or _load(first).equals(_load(second), ignore_axis_order=True)
+
+
+@lru_cache(maxsize=64)
+def _transformer(source: str, target: str) -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs(_load(source), _load(target), always_xy=True)
+
+
+def reproject_points(points: np.ndarray, source: str, target: str) -> np.ndarray:
+    if same_crs(source, target):
+        return points
+    x, y = points.T.tolist() if len(points) == 1 else points.T
+    return np.column_stack(_transformer(source, target).transform(x, y))
+
+
+def reproject(geometries: np.ndarray, source: str, target: str) -> np.ndarray:
+    if same_crs(source, target):
+        return geometries
+    return shapely.transform(geometries, lambda points: reproject_points(points, source, target))
+
+
+def to_degrees(points: np.ndarray, crs: str) -> np.ndarray:
+    """Longitude and latitude on WGS 84."""
+    return reproject_points(points, crs, "EPSG:4326")
+
+
+@lru_cache(maxsize=256)
+def metres_per_unit(crs: str, x: float, y: float) -> tuple[float, float]:
+    """Ground metres per CRS unit along x and y at a site."""
+    system = _load(crs)
+    step = 1e-4 if system.is_geographic else 10.0
+    lon, lat = to_degrees(np.array([[x, y], [x + step, y], [x, y + step]]), crs).T
+    *_, lengths = pyproj.Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])
+    nominal = system.axis_info[0].unit_conversion_factor
+    if not system.is_geographic and all(abs(lengths / step / nominal - 1) < TRUE_SCALE_TOLERANCE):
+        return nominal, nominal
+    return float(lengths[0] / step), float(lengths[1] / step)
+
+
+def metric_crs(crs: str, x: float, y: float) -> str:
+    """The CRS itself if its units are true metres at the site, else the local UTM zone."""
+    if metres_per_unit(crs, x, y) == (1.0, 1.0):
+        return crs
+    lon, lat = to_degrees(np.array([[x, y]]), crs)[0]
+    zone = math.floor((lon + 180) / 6) % 60 + 1
+    return parse_crs(f"EPSG:{(32600 if lat >= 0 else 32700) + zone}")

@@ -1,0 +1,56 @@
+"""Paths as users give them, and stamps that change when a file does."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from geodamage.errors import InputError, require
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".jpg", ".jpeg", ".png", ".img", ".webp")
+
+
+def as_list(paths: Paths) -> list[str]:
+    return [
+        os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+    ]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def stamp(*paths: PathLike) -> str:
+    """Changes with the name, size or time of any file; a folder stands for its files."""
+    found = [Path(path) for path in paths]
+    files = [
+        file for path in found for file in (sorted(path.iterdir()) if path.is_dir() else [path])
+    ]
+    return digest([(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()])
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Hidden files are left out: they are unfinished outputs or a file manager's notes."""
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in visible if path.suffix.lower() in suffixes)
+
+
+def find_rasters(paths: Paths) -> list[str]:
+    """Files, the rasters in folders, and paths that only GDAL understands; each once."""
+    found: list[str] = []
+    for path in as_list(paths):
+        if Path(path).is_dir():
+            inside = files_in(Path(path), RASTER_SUFFIXES)
+            require(inside, f"{path} holds no image ({', '.join(RASTER_SUFFIXES)}).")
+            found += map(str, inside)
+        elif Path(path).exists() or path.startswith("/vsi") or ":" in path[2:]:
+            found.append(path)
+        else:
+            raise InputError(f"{path} does not exist.")
+    require(found, "No image was given.")
+    return list({os.path.realpath(path): path for path in found}.values())

@@ -1,0 +1,145 @@
+"""Raster files, read from many threads."""
+
+import os
+import threading
+import uuid
+import warnings
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from geodamage.errors import InputError
+from geodamage.geo.box import Box
+from geodamage.geo.crs import is_on_earth, parse_crs, to_degrees
+from geodamage.geo.files import stamp
+from geodamage.geo.grid import Grid
+
+MAX_IDLE_HANDLES = 96
+MAX_STRIP_CACHE = 1 << 30
+
+_idle: OrderedDict[tuple, DatasetReader] = OrderedDict()
+_idle_lock = threading.Lock()
+_strip_locks: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
+
+
+@contextmanager
+def raster_session(threads: int = 1, strip_bytes: int = 0) -> Iterator[None]:
+    """Bound GDAL's cache, which otherwise grows to 5% of memory, and close all files after."""
+    cache = (16 + 16 * threads << 20) + min(strip_bytes, MAX_STRIP_CACHE)
+    opencv_threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)  # blocks are already parallel
+    try:
+        # Without the libjpeg setting, a truncated JPEG reads as grey.
+        with rasterio.Env(GDAL_CACHEMAX=cache, GDAL_ERROR_ON_LIBJPEG_WARNING=True):
+            yield
+    finally:
+        cv2.setNumThreads(opencv_threads)
+        _close_idle(keep=0)
+
+
+def _close_idle(keep: int) -> None:
+    with _idle_lock:
+        while len(_idle) > keep:
+            _idle.popitem(last=False)[1].close()
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except RasterioError as error:
+        raise InputError(
+            f"{path} cannot be read: it is truncated, damaged or not a raster. "
+            f"Copy or export it again. ({error.__cause__ or error})"
+        ) from error
+
+
+def open_raster(path: str) -> DatasetReader:
+    with _reading(path), warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        return rasterio.open(path)
+
+
+@dataclass(frozen=True)
+class Raster:
+    """What is known of a file. It holds nothing open, so it can go to another process."""
+
+    path: str
+    grid: Grid
+    stamp: str
+    tags: dict[str, str]
+    strip_row_bytes: int  # 0 for a tiled file
+
+    @classmethod
+    def describe(cls, path: str, dataset: DatasetReader) -> "Raster":
+        local = Path(path).exists()
+        in_strips = dataset.block_shapes[0][1] >= dataset.width > 2048
+        return cls(
+            str(Path(path).absolute()) if local else path,
+            _grid_of(path, dataset),
+            # Nothing tells whether a remote file has changed, so it always counts as new.
+            stamp(*dataset.files, *_projection_files(path)) if local else uuid.uuid4().hex,
+            dataset.tags(),
+            in_strips * dataset.width * (dataset.count + 1) * _item_size(dataset),
+        )
+
+    @contextmanager
+    def opened(self) -> Iterator[DatasetReader]:
+        # GDAL caches per handle. Threads share one for strips, lest each decode them all.
+        user = 0 if self.strip_row_bytes else threading.get_ident()
+        key = (self.path, self.stamp, os.getpid(), user)
+        with (
+            _strip_locks[self.path] if self.strip_row_bytes else nullcontext(),
+            _reading(self.path),
+        ):
+            with _idle_lock:
+                dataset = _idle.pop(key, None)
+            dataset = rasterio.open(self.path) if dataset is None else dataset
+            yield dataset
+            with _idle_lock:
+                _idle[key] = dataset
+            _close_idle(keep=MAX_IDLE_HANDLES)
+
+
+def is_unwritten(dataset: DatasetReader, box: Box) -> bool:
+    """Whether a sparse GeoTIFF stores nothing in the box."""
+    height, width = dataset.block_shapes[0]
+    if dataset.driver != "GTiff" or height != width:
+        return False
+    return not any(
+        dataset.get_tag_item(f"BLOCK_OFFSET_{cell.left // width}_{cell.top // width}", "TIFF", band)
+        for cell in box.cells(width)
+        for band in dataset.indexes
+    )
+
+
+def _item_size(dataset: DatasetReader) -> int:
+    return {"uint8": 1, "uint16": 2, "int16": 2}.get(dataset.dtypes[0], 4)
+
+
+def _projection_files(path: str) -> list[Path]:
+    """GDAL reads an image's world file, but not the .prj that users keep beside it."""
+    return [file for file in [Path(path).with_suffix(".prj")] if file.is_file()]
+
+
+def _grid_of(path: str, dataset: DatasetReader) -> Grid:
+    crs = dataset.crs.to_wkt(version="WKT2_2019") if dataset.crs else None
+    if crs is None and (beside := _projection_files(path)):
+        crs = parse_crs(beside[0].read_text(encoding="utf-8-sig"))
+    if crs is None or not is_on_earth(crs):
+        raise InputError(
+            f"{path} has no CRS, so its place and scale are unknown. "
+            "Assign one, for example with: rio edit-info --crs EPSG:32620 FILE"
+        )
+    if dataset.transform.is_identity or dataset.transform.is_degenerate:
+        raise InputError(f"{path} has no geotransform. Export it as an orthomosaic, or warp it.")
+    grid = Grid(crs, dataset.transform, dataset.width, dataset.height)
+    if not (abs(to_degrees(grid.to_world(grid.box.corners), crs)) <= (360, 90)).all():
+        raise InputError(f"{path} has coordinates that do not fit its CRS. Assign the right CRS.")
+    return grid

@@ -1,0 +1,61 @@
+"""Sets of pixels as runs along rows, so that their cost follows outline and not area."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from geodamage.geo.box import Box
+
+
+def expand(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every value of the ranges that start at `first`, and the range that each belongs to."""
+    which = np.repeat(np.arange(len(count)), count)
+    return np.arange(len(which)) + (first - (np.cumsum(count) - count))[which], which
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Sorted, disjoint ranges of the pixels of a box, numbered row by row.
+
+    `owner` says which polygon each run came from.
+    """
+
+    box: Box
+    start: np.ndarray
+    stop: np.ndarray
+    owner: np.ndarray
+
+    @classmethod
+    def from_mask(cls, box: Box, mask: np.ndarray) -> "Runs":
+        changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False, append=False))
+        return cls(box, changes[::2], changes[1::2], np.zeros(len(changes) // 2, int))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.stop - self.start
+
+    @property
+    def area(self) -> int:
+        return int(self.lengths.sum())
+
+    def __and__(self, other: "Runs") -> "Runs":
+        """The shared pixels, which keep the owners of the left side."""
+        first = np.searchsorted(other.stop, self.start, "right")
+        theirs, mine = expand(first, np.searchsorted(other.start, self.stop) - first)
+        start = np.maximum(self.start[mine], other.start[theirs])
+        return Runs(
+            self.box, start, np.minimum(self.stop[mine], other.stop[theirs]), self.owner[mine]
+        )
+
+    def __invert__(self) -> "Runs":
+        start, stop = np.append(0, self.stop), np.append(self.start, self.box.area)
+        keep = start < stop
+        return Runs(self.box, start[keep], stop[keep], np.zeros(keep.sum(), int))
+
+    def __sub__(self, other: "Runs") -> "Runs":
+        return self & ~other
+
+    def mask(self) -> np.ndarray:
+        changes = np.column_stack([self.start, self.stop]).ravel()
+        lengths = np.diff(changes, prepend=0, append=self.box.area)
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(self.box.shape)

@@ -1,0 +1,159 @@
+"""An image seen on a grid: RGB and validity for any box."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+
+from geodamage import defaults
+from geodamage.errors import InputError, OutsideBoundaryError, require
+from geodamage.geo.box import Box, touching
+from geodamage.geo.files import digest
+from geodamage.geo.grid import Grid
+from geodamage.geo.mosaic import Mosaic, Pixels, assemble, blank, paint
+from geodamage.geo.polygons import Polygons, extents_message
+from geodamage.geo.resample import CELL, resample_cell
+from geodamage.geo.shapes import Shapes
+from geodamage.geo.source import Source
+
+MAX_UPSAMPLING = 16
+MAX_SIDE = 1 << 22
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    grid: Grid
+    mosaics: tuple[Mosaic, ...]
+    resampling: str = defaults.RESAMPLING
+    boundary: Shapes | None = None
+
+    @classmethod
+    def open(
+        cls,
+        name: str,
+        paths: Sequence[str],
+        bands: Sequence[int] | None = None,
+        resampling: str = defaults.RESAMPLING,
+    ) -> "Scene":
+        """The files as one image, on the pixels of the first."""
+        mosaics = assemble([Source.open(path, bands) for path in paths])
+        lattice = mosaics[0].grid
+        return cls(
+            name,
+            lattice.crop(reduce(or_, (_extent(m, lattice) for m in mosaics))),
+            mosaics,
+            resampling,
+        )
+
+    def at(self, resolution: float, crs: str | None = None, remedy: str = "") -> "Scene":
+        """The scene north-up, with square pixels of so many ground metres."""
+        require(0 < resolution < np.inf, "--resolution must be above 0 metres.")
+        coarsest = max(mosaic.grid.resolution for mosaic in self.mosaics)
+        require(
+            coarsest <= MAX_UPSAMPLING * resolution,
+            f"{self.path} has {coarsest:.3g} m pixels, past the limit of {MAX_UPSAMPLING} times the "
+            f"{resolution:g} m asked for. {remedy or f'Pass --resolution {coarsest:.3g}.'}",
+        )
+        grid = self.grid.resampled(resolution, crs)
+        require(
+            max(grid.width, grid.height) <= MAX_SIDE,
+            f"{self.name} would be {grid.width} x {grid.height} px, past the limit of {MAX_SIDE} "
+            "a side. Check its CRS, split it, or use a coarser --resolution.",
+        )
+        return replace(self, grid=grid)
+
+    def clipped(self, boundary: Polygons | None) -> "Scene":
+        """The scene cut down to a boundary, on the same pixels."""
+        if boundary is None:
+            return self
+        box = Shapes.of(boundary.on(self.grid).geometries).box & self.grid.box
+        if not box.area:
+            raise OutsideBoundaryError(extents_message(boundary, self.name, self.grid))
+        grid = self.grid.crop(box)
+        return replace(self, grid=grid, boundary=Shapes.of(boundary.on(grid).geometries))
+
+    def near(self, box: Box) -> "Scene":
+        """A lighter scene that reads the same within the box."""
+        return replace(self, boundary=None if self.boundary is None else self.boundary.near(box))
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for mosaic in self.mosaics for source in mosaic.sources]
+
+    @property
+    def paths(self) -> list[str]:
+        return [source.raster.path for source in self.sources]
+
+    @property
+    def path(self) -> str:
+        return self.paths[0] if len(self.paths) == 1 else f"The mosaic {self.name}"
+
+    @property
+    def stamp(self) -> str:
+        return digest([source.raster.stamp for source in self.sources])
+
+    @property
+    def date(self) -> str | None:
+        return max((source.date for source in self.sources if source.date), default=None)
+
+    def strip_bytes(self, rows: int) -> int:
+        """The cache that lets files in strips be decoded once while reading so many rows."""
+        return max(
+            round(source.raster.strip_row_bytes * rows * self.grid.resolution / m.grid.resolution)
+            for m in self.mosaics
+            for source in m.sources
+        )
+
+    def no_pixels_error(self) -> InputError:
+        where = "" if self.boundary is None else " inside the boundary"
+        return InputError(f"{self.path} has no valid pixel{where}: it is all nodata or masked.")
+
+    def read(self, box: Box, colours: bool = True) -> Pixels:
+        """Rows x columns x RGB, black where invalid, and validity. The box may pass the edge.
+
+        A pixel's value does not depend on the box that it is read in.
+        """
+        pixels = blank(box, colours)
+        inside = box & self.grid.box
+        allowed = None if self.boundary is None else self.boundary.runs(box)
+        if not inside.area or (allowed is not None and not allowed.area):
+            return pixels
+        for index in touching(self._extents, inside):
+            self._paint_mosaic(pixels, box, index, colours)
+        if allowed is not None and allowed.area < box.area:
+            outside = ~allowed.mask()
+            pixels[0][outside], pixels[1][outside] = 0, False
+        return pixels
+
+    def valid(self, box: Box) -> np.ndarray:
+        return self.read(box, colours=False)[1]
+
+    def _paint_mosaic(self, pixels: Pixels, box: Box, index: int, colours: bool) -> None:
+        mosaic, place = self.mosaics[index], self._places[index]
+        inside = box & self.grid.box
+        canvas = pixels[0][inside.within(box)], pixels[1][inside.within(box)]
+        wanted = inside & Box(*self._extents[index].tolist())
+        if place is None:
+            for cell in wanted.cells(CELL):
+                patch = resample_cell(mosaic, self.grid, cell, self.resampling, colours)
+                paint(canvas, inside, patch, cell)
+        else:
+            for part in wanted.split(2 * CELL):
+                paint(
+                    canvas, inside, mosaic.read(part.shift(-place.left, -place.top), colours), part
+                )
+
+    @cached_property
+    def _extents(self) -> np.ndarray:
+        return np.array([_extent(mosaic, self.grid) for mosaic in self.mosaics])
+
+    @cached_property
+    def _places(self) -> list[Box | None]:
+        return [mosaic.grid.box_in(self.grid) for mosaic in self.mosaics]
+
+
+def _extent(mosaic: Mosaic, grid: Grid) -> Box:
+    return mosaic.grid.box_in(grid) or Box.around(grid.to_pixels(mosaic.grid.outline(grid.crs)))

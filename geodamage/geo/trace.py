@@ -1,0 +1,196 @@
+"""Polygons from masks, block by block: one per 4-connected region, along pixel edges.
+
+Only the corners of an outline are kept. Sorted along rows they pair up into level edges, and
+sorted along columns into upright ones, which links them into rings with no walk over pixels.
+A region that reaches a block's edge waits, as corners, until its other parts are known.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import shapely
+
+from geodamage.geo.box import Box
+from geodamage.geo.groups import connected_groups
+
+BLOCK = 2048
+
+CORNER = np.dtype(
+    [
+        ("x", "i4"),
+        ("y", "i4"),
+        ("region", "i4"),
+        ("right", "?"),  # its level edge runs to the right
+        ("down", "?"),  # its upright edge runs down
+        ("above", "?"),  # its level edge lies above the region
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Outlines in pixel coordinates, with each region's pixel count and sum of values."""
+
+    points: np.ndarray
+    first_point: np.ndarray  # of each ring
+    first_ring: np.ndarray  # of each region
+    pixels: np.ndarray
+    totals: np.ndarray
+
+    def polygons(self, points: np.ndarray | None = None) -> np.ndarray:
+        """As shapely polygons, optionally with the points moved to other coordinates."""
+        if not len(self.pixels):
+            return np.empty(0, object)
+        points = self.points.astype(float) if points is None else points
+        offsets = (self.first_point, self.first_ring)
+        return shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets)
+
+
+@dataclass(frozen=True)
+class Fragments:
+    """The parts of regions that reach the edge of one block."""
+
+    corners: np.ndarray
+    pixels: np.ndarray
+    totals: np.ndarray
+    seams: np.ndarray  # x, y and region of pixels that a neighbouring block also sees
+
+
+def trace_blocks(extent: Box, size: int = BLOCK) -> list[Box]:
+    """Boxes to read: each takes in the row above and the column left of the pixels it owns."""
+    with_far_edge = extent._replace(right=extent.right + 1, bottom=extent.bottom + 1)
+    return [box._replace(left=box.left - 1, top=box.top - 1) for box in with_far_edge.split(size)]
+
+
+def trace_block(
+    box: Box, mask: np.ndarray, values: np.ndarray | None = None
+) -> tuple[Regions, Fragments]:
+    """The regions wholly inside one of `trace_blocks`, and the fragments to `join` later."""
+    labels, pixels, totals = _label(mask, values)
+    corners, seams = _corners(box, mask, labels), _seams(box, labels)
+    is_open = np.zeros(len(pixels), bool)
+    is_open[seams[:, 2]] = True
+    number = np.where(is_open, np.cumsum(is_open), np.cumsum(~is_open)) - 1
+    waiting = is_open[corners["region"]]
+    corners["region"], seams[:, 2] = number[corners["region"]], number[seams[:, 2]]
+    whole = _link(corners[~waiting], pixels[~is_open], totals[~is_open])
+    return whole, Fragments(corners[waiting], pixels[is_open], totals[is_open], seams)
+
+
+def join(fragments: Iterable[Fragments]) -> Regions:
+    corners, seams = [np.empty(0, CORNER)], [np.empty((0, 3), int)]
+    pixels, totals, count = [np.empty(0)], [np.empty(0)], 0
+    for part in fragments:
+        corners.append(part.corners.copy())
+        corners[-1]["region"] += count
+        seams.append(part.seams + np.array([0, 0, count]))
+        pixels.append(part.pixels)
+        totals.append(part.totals)
+        count += len(part.pixels)
+    roots, region = np.unique(
+        connected_groups(count, _twins(np.vstack(seams))), return_inverse=True
+    )
+    joined = np.concatenate(corners)
+    joined["region"] = region[joined["region"]]
+    sums = (np.bincount(region, np.concatenate(each), len(roots)) for each in (pixels, totals))
+    return _link(joined, *sums)
+
+
+def _twins(seams: np.ndarray) -> np.ndarray:
+    """Pairs of fragments that hold the same pixel."""
+    x, y, region = seams[np.lexsort(seams.T[:2])].T
+    same = (x[1:] == x[:-1]) & (y[1:] == y[:-1])
+    return np.column_stack([region[1:][same], region[:-1][same]])
+
+
+def _label(
+    mask: np.ndarray, values: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Labels from 1, and sums per region over the pixels that the block owns."""
+    if not mask.any():
+        return np.broadcast_to(0, mask.shape), np.empty(0), np.empty(0)
+    if values is None and mask.all():
+        return np.broadcast_to(1, mask.shape), np.array([mask[1:, 1:].size]), np.zeros(1)
+    count, labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
+    owned = mask.copy()
+    owned[0] = owned[:, 0] = False
+    region = labels[owned]
+    totals = np.zeros(count) if values is None else np.bincount(region, values[owned], count)
+    return labels, np.bincount(region, minlength=count)[1:], totals[1:]
+
+
+def _seams(box: Box, labels: np.ndarray) -> np.ndarray:
+    """The first pixel of each run along the four sides."""
+    found = []
+    for side in (0, box.height - 1):
+        x = np.flatnonzero(np.diff(np.sign(labels[side]), prepend=0) > 0)
+        found.append(np.column_stack([x, np.full_like(x, side), labels[side, x]]))
+    for side in (0, box.width - 1):
+        y = np.flatnonzero(np.diff(np.sign(labels[:, side]), prepend=0) > 0)
+        found.append(np.column_stack([np.full_like(y, side), y, labels[y, side]]))
+    return np.vstack(found) + np.array([box.left, box.top, -1])
+
+
+def _corners(box: Box, mask: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    steps = np.diff(mask.view(np.int8), axis=1)
+    y, x = np.divmod(np.flatnonzero(steps[1:] != steps[:-1]), box.width - 1)
+    around = {(down, right): labels[y + down, x + right] for down in (0, 1) for right in (0, 1)}
+    found = []
+    for (down, right), own in around.items():
+        beside, over = around[down, 1 - right], around[1 - down, right]
+        convex = (own > 0) & (beside == 0) & (over == 0)
+        concave = (own == 0) & (beside > 0) & (over > 0) & (around[1 - down, 1 - right] > 0)
+        at = np.flatnonzero(convex | concave)
+        corners = np.empty(len(at), CORNER)
+        corners["x"], corners["y"] = x[at] + box.left + 1, y[at] + box.top + 1
+        corners["region"] = np.maximum(own[at], beside[at]) - 1
+        corners["right"], corners["down"], corners["above"] = right, down, convex[at] == down
+        found.append(corners)
+    return np.concatenate(found)
+
+
+def _link(corners: np.ndarray, pixels: np.ndarray, totals: np.ndarray) -> Regions:
+    corners = corners[np.argsort(_sort_key(corners["y"], corners["x"], corners["right"]))]
+    x, y, region, down = corners["x"], corners["y"], corners["region"], corners["down"]
+    # Where a region touches itself diagonally, turn round the background instead: a ring that
+    # touched itself would be invalid, while a hole may touch its shell.
+    pinched = np.flatnonzero((x[1:] == x[:-1]) & (y[1:] == y[:-1]) & (region[1:] == region[:-1]))
+    down[pinched] ^= True
+    down[pinched + 1] ^= True
+
+    index = np.arange(len(corners))
+    by_column = np.argsort(_sort_key(x, y, down))
+    upright = np.empty_like(index)
+    upright[by_column] = by_column[index ^ 1]
+    previous = np.where(corners["right"] == corners["above"], index ^ 1, upright)
+    start, position = _rank_in_ring(previous)
+
+    starts = np.flatnonzero(start == index)
+    starts = starts[np.argsort(region[starts], kind="stable")]  # the topmost ring is the shell
+    sizes = np.bincount(start, minlength=len(index))[starts]
+    first_point = np.append(0, np.cumsum(sizes + 1))
+    offset = np.empty_like(index)
+    offset[starts] = first_point[:-1]
+    points = np.empty((first_point[-1], 2), np.int32)
+    points[offset[start] + position] = np.column_stack([x, y])
+    points[first_point[1:] - 1] = points[first_point[:-1]]
+    first_ring = np.searchsorted(region[starts], np.arange(len(pixels) + 1))
+    return Regions(points, first_point, first_ring, pixels, totals)
+
+
+def _sort_key(major: np.ndarray, minor: np.ndarray, last: np.ndarray) -> np.ndarray:
+    return (major.astype(np.int64) << 32) + (minor.astype(np.int64) << 1) + last
+
+
+def _rank_in_ring(previous: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each corner's ring, named by its lowest corner, and its distance from that corner.
+
+    Every round looks twice as far back, so the rounds grow with the log of the longest ring.
+    """
+    best = np.arange(len(previous), dtype=np.int64) << 32
+    reach = 1
+    while not np.array_equal(better := np.minimum(best, best[previous] + reach), best):
+        best, previous, reach = better, previous[previous], reach * 2
+    return best >> 32, best & 0xFFFFFFFF

@@ -1,0 +1,1 @@
+"""Networks, training and runtimes. All use of torch is in this package."""

@@ -1,0 +1,42 @@
+"""The checkpoint beside a model that is still training."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from geodamage.errors import InputError
+from geodamage.learn.trainer import Trainer
+from geodamage.progress import log
+from geodamage.store.provenance import Provenance
+from geodamage.store.staging import staged
+
+# Saving may take up this share of the time.
+OVERHEAD = 0.02
+
+
+@dataclass
+class Checkpoint:
+    path: Path
+    job: Provenance
+    due: float = 0.0
+
+    def save(self, trainer: Trainer) -> None:
+        if (began := time.monotonic()) >= self.due:
+            with staged(self.path) as draft, draft.open("wb") as file:
+                torch.save(trainer.checkpoint() | {"job": self.job.text}, file)
+            self.due = began + (time.monotonic() - began) / OVERHEAD
+
+    def restore(self, trainer: Trainer) -> None:
+        try:
+            saved = torch.load(self.path, "cpu", weights_only=True)
+        except Exception as error:
+            raise InputError(
+                f"{self.path} is not a checkpoint. Delete it to start afresh."
+            ) from error
+        if self.job.is_current(self.path, Provenance.parse(saved.get("job")), overwrite=False):
+            trainer.restore(saved)
+            log.info(f"Resuming after epoch {len(trainer.state.history)}.")
+        else:
+            log.warning(f"The data has changed since {self.path} was saved: starting afresh.")

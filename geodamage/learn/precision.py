@@ -1,0 +1,78 @@
+"""Reduced precision in torch: 16 bits where the hardware gains by it, and simulated 8 bits."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from geodamage.learn.networks import Model
+
+
+def half_type(device: torch.device, training: bool) -> torch.dtype | None:
+    """The 16-bit type that is faster than fp32 on the device, if there is one."""
+    if device.type == "cuda":
+        # bf16 needs no loss scaling; fp16 is the more exact for scores.
+        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if training and has_bf16 else torch.float16
+    has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if device.type == "cpu" and has_bf16 else None
+
+
+def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
+    return torch.autocast(device.type if dtype else "cpu", dtype, enabled=dtype is not None)
+
+
+def measure_input_ranges(model: Model, batches: Iterable[Tensor]) -> dict[str, list[float]]:
+    """The range of each plain convolution's input. Depthwise ones lose too much in 8 bits."""
+    seen: dict[str, list[Tensor]] = {}
+
+    def watch(name: str, module: nn.Module) -> torch.utils.hooks.RemovableHandle:
+        return module.register_forward_pre_hook(
+            lambda _, inputs: seen.setdefault(name, []).append(torch.stack(inputs[0].aminmax()))
+        )
+
+    modules = model.network.named_modules()
+    hooks = [watch(name, m) for name, m in modules if type(m) is nn.Conv2d and m.groups == 1]
+    with torch.inference_mode():
+        for pixels in batches:
+            model(pixels)
+    for hook in hooks:
+        hook.remove()
+    # The mean of the batches' extremes, which one outlier cannot stretch.
+    return {name: torch.stack(ranges).float().mean(0).tolist() for name, ranges in seen.items()}
+
+
+class Int8Convolution(nn.Module):
+    """Rounds its input and weights to 8 bits; OpenVINO turns this into integer arithmetic."""
+
+    weight_steps: Tensor
+    weight_zeros: Tensor
+
+    def __init__(self, convolution: nn.Conv2d, low: float, high: float, weight_limit: int) -> None:
+        super().__init__()
+        self.convolution, self.weight_limit = convolution, weight_limit
+        self.step = max(max(high, 0) - min(low, 0), 1e-6) / 255
+        self.zero = round(-min(low, 0) / self.step)
+        steps = convolution.weight.detach().abs().amax((1, 2, 3)).clamp(min=1e-8) / weight_limit
+        self.register_buffer("weight_steps", steps)
+        self.register_buffer("weight_zeros", torch.zeros_like(steps, dtype=torch.int32))
+
+    def forward(self, features: Tensor) -> Tensor:
+        inner = self.convolution
+        features = torch.fake_quantize_per_tensor_affine(features, self.step, self.zero, 0, 255)
+        weight = torch.fake_quantize_per_channel_affine(
+            inner.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
+        )
+        return inner._conv_forward(features, weight, inner.bias)
+
+
+def quantised(
+    model: Model, ranges: Mapping[str, Sequence[float]], weight_limit: int = 127
+) -> Model:
+    model = copy.deepcopy(model)
+    for name, (low, high) in ranges.items():
+        convolution = model.network.get_submodule(name)
+        if isinstance(convolution, nn.Conv2d):
+            model.network.set_submodule(name, Int8Convolution(convolution, low, high, weight_limit))
+    return model

@@ -1,0 +1,61 @@
+"""What runs a model on a device, loaded once in each process."""
+
+import threading
+from collections import OrderedDict
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+import numpy as np
+
+from geodamage.errors import require
+from geodamage.store.card import ModelFile
+
+KEPT_LOADED = 16
+
+
+class Runtime(Protocol):
+    """Arrays stay on the device, as numpy's or torch's; `xp` is the module that handles them."""
+
+    xp: Any
+    description: str
+    streams: int  # batches that it runs at once
+
+    def batch_size(self, window_area: int) -> int: ...
+    def put(self, array: np.ndarray) -> Any: ...
+    def get(self, array: Any) -> np.ndarray: ...
+    def scores(self, pixels: Any) -> Any: ...
+
+
+_loaded: OrderedDict[tuple, Runtime] = OrderedDict()
+_loading = threading.Lock()
+
+
+def runtime_for(model: ModelFile, device: str, precision: str, threads: int) -> Runtime:
+    key = (model.sha256, device, precision, threads)
+    with _loading:
+        if key not in _loaded:
+            _loaded[key] = _load(model, device, precision, threads)
+            if len(_loaded) > KEPT_LOADED:
+                _loaded.popitem(last=False)
+        return _loaded[key]
+
+
+def cpu_streams(threads: int) -> int:
+    """How many windows a CPU runs at once. One window keeps only so many cores busy."""
+    return max(1, threads // 4)
+
+
+def _load(model: ModelFile, device: str, precision: str, threads: int) -> Runtime:
+    optimised = device == "cpu" and find_spec("openvino") is not None
+    require(
+        precision != "int8" or (optimised and model.card.input_ranges),
+        "--precision int8 needs --device cpu, OpenVINO and a model calibrated by geodamage train.",
+    )
+    if optimised:
+        from geodamage.learn.openvino_runtime import load_openvino
+
+        if runtime := load_openvino(model, precision, threads):
+            return runtime
+    from geodamage.learn.torch_runtime import TorchRuntime
+
+    return TorchRuntime(model, device, precision, threads)

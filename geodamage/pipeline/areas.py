@@ -1,0 +1,25 @@
+"""Optional polygon inputs. The vector libraries are slow to import, so they load only if used."""
+
+from typing import TYPE_CHECKING
+
+from geodamage.geo.files import PathLike
+from geodamage.geo.scene import Scene
+
+if TYPE_CHECKING:
+    from geodamage.geo.vectors import VectorSource
+
+
+def open_areas(source: PathLike | None) -> "VectorSource | None":
+    if source is None:
+        return None
+    from geodamage.geo.vectors import VectorSource
+
+    return VectorSource.open(source)
+
+
+def clip(scene: Scene, boundary: "VectorSource | None") -> Scene:
+    return scene.clipped(boundary and boundary.for_image(scene.name, scene.grid))
+
+
+def stamps(scene: Scene, *sources: "VectorSource | None") -> list[str]:
+    return [scene.stamp, *(source.stamp_for(scene.name) for source in sources if source)]

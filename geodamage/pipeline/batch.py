@@ -1,0 +1,159 @@
+"""Many images in, one output each: naming, skipping, and carrying on past a bad one."""
+
+import logging
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from geodamage.errors import (
+    GeodamageError,
+    IncompleteError,
+    InputError,
+    OutsideBoundaryError,
+    require,
+)
+from geodamage.geo.blocks import Workers
+from geodamage.geo.files import PathLike, Paths, find_rasters
+from geodamage.progress import log
+from geodamage.store.provenance import exists_error
+from geodamage.store.staging import read_json, refuse_inputs, write_json
+from geodamage.version import __version__
+
+MANIFEST = "manifest.json"
+
+Status = Literal["written", "unchanged", "outside", "failed", "planned"]
+
+
+class Image(NamedTuple):
+    name: str
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    image: str
+    status: Status
+    output: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    output: str
+    images: list[Outcome]
+
+    @property
+    def files(self) -> list[str]:
+        return [outcome.output for outcome in self.images if outcome.output]
+
+
+def find_images(images: Paths, mosaic: str | None = None) -> list[Image]:
+    paths = find_rasters(images)
+    if mosaic is not None:
+        require(mosaic and Path(mosaic).name == mosaic, "--mosaic takes a name, not a path.")
+        return [Image(mosaic, paths)]
+    found: dict[str, Image] = {}
+    for path in paths:
+        name = Path(path.partition("?")[0] if "://" in path else path).stem
+        # Some file systems tell neither case nor the two spellings of an accent apart.
+        first = found.setdefault(unicodedata.normalize("NFC", name).casefold(), Image(name, [path]))
+        require(
+            first.paths == [path],
+            f"{first.paths[0]} and {path} share the name {name}, so one's results would replace "
+            "the other's. Rename one.",
+        )
+    return list(found.values())
+
+
+def each_image(
+    images: Sequence[Image], work: Callable[[Image], Outcome], at_once: int = 1
+) -> list[Outcome]:
+    def attempt(image: Image) -> Outcome:
+        try:
+            return work(image)
+        except OutsideBoundaryError as error:
+            return Outcome(image.name, "outside", error=str(error))
+        except Exception as error:
+            if len(images) == 1:
+                raise
+            text = str(error) if isinstance(error, GeodamageError) else repr(error)
+            log.error(f"{image.name}: {text}", exc_info=log.isEnabledFor(logging.DEBUG))
+            return Outcome(image.name, "failed", error=text)
+
+    outcomes = list(map(attempt, images) if at_once == 1 else Workers(at_once).map(attempt, images))
+    if all(outcome.status == "outside" for outcome in outcomes):
+        raise InputError(outcomes[0].error)
+    for outcome in outcomes:
+        if outcome.status == "outside":
+            log.warning(f"{outcome.image} was left out. {outcome.error}")
+    return outcomes
+
+
+def require_success(outcomes: Sequence[Outcome], result: object) -> None:
+    if failed := [outcome.image for outcome in outcomes if outcome.status == "failed"]:
+        raise IncompleteError(
+            f"{len(failed)} of {len(outcomes)} images failed: {', '.join(failed)}.", result
+        )
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A .tif file, or a folder with a file for each image and a manifest."""
+
+    path: Path
+    command: str
+
+    @classmethod
+    def open(
+        cls, output: PathLike, command: str, images: Sequence[Image], overwrite: bool
+    ) -> "Destination":
+        found = cls(Path(output), command)
+        if found.is_file:
+            require(
+                len(images) == 1,
+                f"{output} is one file, but there are {len(images)} images. "
+                "Give a folder, or join them with --mosaic NAME.",
+            )
+        else:
+            claim_folder(found.path, command, overwrite)
+        refuse_inputs(map(found.path_for, images), [path for each in images for path in each.paths])
+        return found
+
+    @property
+    def is_file(self) -> bool:
+        return self.path.suffix.lower() in (".tif", ".tiff")
+
+    def path_for(self, image: Image) -> Path:
+        return self.path if self.is_file else self.path / f"{image.name}.tif"
+
+    def begin_change(self) -> None:
+        """From here on the folder is no longer what its manifest says."""
+        if not self.is_file:
+            (self.path / MANIFEST).unlink(missing_ok=True)
+
+    def finish(self, outcomes: list[Outcome]) -> BatchResult:
+        result = BatchResult(str(self.path), outcomes)
+        if any(outcome.status == "failed" for outcome in outcomes):
+            self.begin_change()
+        require_success(outcomes, result)
+        if not self.is_file:
+            write_manifest(self.path, self.command, outcomes)
+        return result
+
+
+def claim_folder(folder: Path, command: str, overwrite: bool) -> None:
+    require(not folder.is_file(), f"{folder} is a file, and {command} writes a folder here.")
+    manifest = folder / MANIFEST
+    if manifest.exists() and not overwrite and read_json(manifest).get("command") != command:
+        raise exists_error(manifest, f"was not made by {command}")
+
+
+def write_manifest(folder: Path, command: str, outcomes: Sequence[Outcome]) -> None:
+    images = [
+        asdict(outcome)
+        | {"output": outcome.output and Path(outcome.output).relative_to(folder).as_posix()}
+        for outcome in outcomes
+    ]
+    write_json(folder / MANIFEST, {"command": command, "version": __version__, "images": images})

@@ -1,0 +1,64 @@
+"""From models and options to the passes over a scene, and the bands that they fill."""
+
+import math
+from collections.abc import Sequence
+
+from geodamage import defaults
+from geodamage.errors import require, require_choice
+from geodamage.geo.files import Paths, as_list
+from geodamage.learn.blending import Pass, class_order
+from geodamage.store.card import ModelFile
+from geodamage.store.prediction import THRESHOLD, Band
+
+PAPER_SIZE, PAPER_PADDING = 512, 128
+MAX_SIZE = 4096
+
+
+def plan_passes(
+    models: Paths, recipe: str, size: int | None, padding: int | None
+) -> tuple[Pass, ...]:
+    require_choice("--recipe", recipe, defaults.RECIPES)
+    files = [ModelFile.open(path) for path in as_list(models)]
+    require(files, "No model was given.")
+    listed = ", ".join(f"{file.path} at {file.card.resolution:g} m" for file in files)
+    require(
+        all(math.isclose(file.card.resolution, files[0].card.resolution) for file in files),
+        f"The models differ in resolution: {listed}. Predict with each on its own.",
+    )
+    if recipe == "paper":
+        size = PAPER_SIZE if size is None else size
+        padding = PAPER_PADDING if padding is None else padding
+    return tuple(_pass(file, size, padding, may_cut=recipe != "paper") for file in files)
+
+
+def _pass(model: ModelFile, size: int | None, padding: int | None, may_cut: bool) -> Pass:
+    card = model.card
+    size = card.window if size is None else size
+    padding = min(card.padding, size // 4) if padding is None else padding
+    require(
+        size % 32 == 0 and 32 <= size <= MAX_SIZE,
+        f"--size must be a multiple of 32, up to {MAX_SIZE}.",
+    )
+    require(
+        0 <= padding <= size * 3 // 8,
+        f"--padding must be from 0 to {size * 3 // 8} for {size} px windows.",
+    )
+    require(card.input_size in (None, size), f"{model.path} takes only --size {card.input_size}.")
+    return Pass(model, size, padding, cut_windows=card.any_size and may_cut)
+
+
+def output_bands(passes: Sequence[Pass]) -> list[Band]:
+    """A band for each class. Models that share a class are averaged."""
+    bands = []
+    for name in class_order(passes):
+        cards = [each.model.card for each in passes if name in each.model.card.classes]
+        groups = {"|".join(sorted(card.classes)) if card.exclusive else None for card in cards}
+        require(
+            len(groups) == 1,
+            f"Several models give {name}, but not among the same exclusive classes, so they "
+            "cannot be averaged. Predict with each on its own.",
+        )
+        threshold = sum(card.thresholds.get(name, THRESHOLD) for card in cards) / len(cards)
+        group = groups.pop()
+        bands.append(Band(name, None if group else round(threshold), group))
+    return bands

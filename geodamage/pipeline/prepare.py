@@ -1,0 +1,97 @@
+"""`prepare`: write a scene out as a clean GeoTIFF."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from geodamage import defaults
+from geodamage.errors import require_choice
+from geodamage.geo.blocks import Workers, thread_count
+from geodamage.geo.box import Box
+from geodamage.geo.crs import parse_crs
+from geodamage.geo.files import PathLike, Paths
+from geodamage.geo.raster import raster_session
+from geodamage.geo.scene import Scene
+from geodamage.pipeline.areas import clip, open_areas, stamps
+from geodamage.pipeline.batch import (
+    BatchResult,
+    Destination,
+    Image,
+    Outcome,
+    each_image,
+    find_images,
+)
+from geodamage.progress import progress_bar
+from geodamage.store import geotiff
+from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.staging import staged
+
+BLOCK = 2048
+BYTES_PER_PIXEL = 1.5
+
+
+def prepare(
+    images: Paths,
+    output: PathLike,
+    *,
+    boundary: PathLike | None = None,
+    resolution: float = defaults.RESOLUTION,
+    dst_crs: str | None = None,
+    mosaic: str | None = None,
+    bands: Sequence[int] | None = None,
+    resampling: str = defaults.RESAMPLING,
+    creation_options: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> BatchResult:
+    """Write each image as north-up 8-bit RGB with a mask, at `resolution` ground metres."""
+    require_choice("--resampling", resampling, defaults.RESAMPLINGS)
+    found, areas = find_images(images, mosaic), open_areas(boundary)
+    destination = Destination.open(output, "prepare", found, overwrite)
+    crs = dst_crs and parse_crs(dst_crs)
+    options = geotiff.creation_options(creation_options)
+    settings = {
+        "resolution": resolution,
+        "dst_crs": dst_crs,
+        "bands": bands,
+        "resampling": resampling,
+        "co": options,
+    }
+
+    def prepare_image(image: Image) -> Outcome:
+        scene = clip(Scene.open(*image, bands, resampling).at(resolution, crs), areas)
+        path = destination.path_for(image)
+        provenance = Provenance.of(
+            "prepare", path, [*image.paths, boundary], settings, stamps(scene, areas)
+        )
+        if geotiff.is_current(path, provenance, overwrite):
+            return Outcome(image.name, "unchanged", str(path))
+        geotiff.require_space(
+            path, scene, BYTES_PER_PIXEL, "Use a coarser --resolution or a --boundary."
+        )
+        destination.begin_change()
+        _write(scene, path, provenance, thread_count(threads), options)
+        return Outcome(image.name, "written", str(path))
+
+    with raster_session():
+        return destination.finish(each_image(found, prepare_image))
+
+
+def _write(
+    scene: Scene, path: Path, provenance: Provenance, threads: int, options: Mapping[str, str]
+) -> None:
+    def read(block: Box) -> tuple[Box, list[geotiff.Tile]]:
+        return block, geotiff.image_tiles(block, *scene.read(block))
+
+    def tiles() -> Iterator[geotiff.Tile]:
+        with progress_bar(scene.name, scene.grid.box.area) as bar:
+            for block, found in Workers(threads).map(read, scene.grid.box.split(BLOCK)):
+                yield from found
+                bar.update(block.area)
+
+    tags = geotiff.scene_tags(scene) | {TAG: provenance.text}
+    with raster_session(threads, scene.strip_bytes(2 * BLOCK)), staged(path) as draft:
+        if not geotiff.write_image(
+            draft, scene.grid, tiles(), tags, **{"num_threads": threads, **options}
+        ):
+            raise scene.no_pixels_error()
+        geotiff.remove_side_files(path)

@@ -1,0 +1,149 @@
+"""Pixel and object counts for one image, block by block."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+
+from geodamage.geo.box import Box
+from geodamage.geo.grid import Grid
+from geodamage.geo.groups import connected_groups
+from geodamage.geo.polygons import IGNORE, Polygons
+from geodamage.geo.runs import Runs
+from geodamage.geo.scene import Scene
+from geodamage.geo.shapes import Shapes
+
+BLOCK = 8192
+# An object is found, or a detection true, when the other side covers this much of it.
+OBJECT_OVERLAP = 0.5
+
+
+@dataclass(frozen=True)
+class Counts:
+    tp: int = 0
+    fp: int = 0
+    fn: int = 0
+    found: int = 0
+    missed: int = 0
+    false: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def row(self) -> dict[str, int | float | None]:
+        tp, fp, fn = self.tp, self.fp, self.fn
+        ratios = {
+            "precision": (tp, tp + fp),
+            "recall": (tp, tp + fn),
+            "f1": (2 * tp, 2 * tp + fp + fn),
+            "iou": (tp, tp + fp + fn),
+        }
+        return (
+            {"tp": tp, "fp": fp, "fn": fn, "union": tp + fp + fn}
+            | {name: part / whole if whole else None for name, (part, whole) in ratios.items()}
+            | {"found": self.found, "missed": self.missed, "false": self.false}
+        )
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One image to score. Polygons are in its pixels."""
+
+    name: str
+    grid: Grid
+    classes: list[str]
+    seen: Shapes | Scene
+    boundary: Shapes | None
+    reference: Polygons
+    predicted: Callable[[Box], Polygons]  # those that may touch a box
+
+    def compare(self, box: Box) -> Iterator[tuple[str, "Side", "Side"]]:
+        """Each class with its predicted and its reference pixels on the scored ground of a box."""
+        predicted, reference = self.predicted(box), self.reference.touching(box)
+        if not (len(predicted) or len(reference)):
+            return
+        sides = [
+            (name, Side.of(predicted.of_class(name), box), Side.of(reference.of_class(name), box))
+            for name in self.classes
+        ]
+        scored = self._seen(box, [side.runs for _, *pair in sides for side in pair])
+        scored -= Shapes.of(reference.of_class(IGNORE).geometries).runs(box)
+        if self.boundary is not None:
+            scored &= self.boundary.runs(box)
+        for name, *pair in sides:
+            ours, theirs = (Side(side.runs & scored, side.ids, side.overlaps) for side in pair)
+            yield name, ours, theirs
+
+    def _seen(self, box: Box, claimed: list[Runs]) -> Runs:
+        if isinstance(self.seen, Shapes):
+            return self.seen.runs(box)
+        # Decode the mask only where a polygon lies.
+        valid = np.zeros(box.shape, bool)
+        for runs in claimed:
+            valid |= runs.mask()
+        for cell in box.split(512):
+            if (part := valid[cell.within(box)]).any():
+                part[:] = self.seen.valid(cell)
+        return Runs.from_mask(box, valid)
+
+
+@dataclass(frozen=True)
+class Side:
+    runs: Runs
+    ids: np.ndarray
+    overlaps: np.ndarray  # pairs of ids
+
+    @classmethod
+    def of(cls, polygons: Polygons, box: Box) -> "Side":
+        runs, overlaps = Shapes.of(polygons.geometries).runs_and_overlaps(box)
+        return cls(runs, polygons.ids, polygons.ids[overlaps])
+
+    def areas(self, other: "Side") -> np.ndarray:
+        """For each polygon: its id, its pixels, and those that the other side has too."""
+        sums = [
+            np.bincount(r.owner, r.lengths, len(self.ids))
+            for r in (self.runs, self.runs & other.runs)
+        ]
+        return np.column_stack([self.ids, *(each.astype(np.int64) for each in sums)])
+
+
+@dataclass
+class Tally:
+    """One side's polygons over many blocks. Polygons that overlap count as one object."""
+
+    areas: list[np.ndarray] = field(default_factory=lambda: [np.empty((0, 3), np.int64)])
+    overlaps: list[np.ndarray] = field(default_factory=lambda: [np.empty((0, 2), np.int64)])
+
+    def add(self, side: Side, other: Side) -> None:
+        self.areas.append(side.areas(other))
+        self.overlaps.append(np.unique(side.overlaps, axis=0))
+
+    def totals(self) -> tuple[int, int, int, int]:
+        """Pixels shared and not shared, then objects matched and not matched."""
+        ids, pixels, shared = np.vstack(self.areas).T
+        known, polygon = np.unique(ids, return_inverse=True)
+        group = connected_groups(len(known), np.searchsorted(known, np.vstack(self.overlaps)))[
+            polygon
+        ]
+        size, hits = np.bincount(group, pixels), np.bincount(group, shared)
+        matched = int(((hits >= OBJECT_OVERLAP * size) & (size > 0)).sum())
+        return (
+            int(shared.sum()),
+            int((pixels - shared).sum()),
+            matched,
+            int((size > 0).sum()) - matched,
+        )
+
+
+def count(subject: Subject, on_block: Callable[[int], object]) -> dict[str, Counts]:
+    tallies = {name: (Tally(), Tally()) for name in subject.classes}
+    for block in subject.grid.box.split(BLOCK):
+        for name, predicted, reference in subject.compare(block):
+            tallies[name][0].add(predicted, reference)
+            tallies[name][1].add(reference, predicted)
+        on_block(block.area)
+    counts = {}
+    for name, (ours, theirs) in tallies.items():
+        (tp, fp, _, false), (_, fn, found, missed) = ours.totals(), theirs.totals()
+        counts[name] = Counts(tp, fp, fn, found, missed, false)
+    return counts

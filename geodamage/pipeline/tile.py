@@ -1,0 +1,226 @@
+"""`tile`: imagery and labels into a dataset."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from geodamage import defaults
+from geodamage.errors import InputError, OutsideBoundaryError, require, require_choice
+from geodamage.geo.blocks import thread_count
+from geodamage.geo.files import PathLike, Paths, as_list
+from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message
+from geodamage.geo.raster import raster_session
+from geodamage.geo.scene import Scene
+from geodamage.geo.vectors import ClassRule, VectorSource
+from geodamage.pipeline.areas import clip, open_areas, stamps
+from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
+from geodamage.pipeline.tile_scene import write_scene
+from geodamage.pipeline.tiling import TileRule
+from geodamage.progress import log
+from geodamage.store.dataset import MANIFEST, RECORD, Dataset, SceneRecord
+from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.staging import read_json, refuse_inputs
+
+BACKGROUND = 0.2
+PAPER_MIN_OVERLAP = 0.5
+MAX_CLASSES = 64
+
+
+@dataclass(frozen=True)
+class TileResult:
+    output: str
+    tiles: int
+    background_tiles: int
+    classes: list[str]
+    objects: dict[str, int]
+    resolution: float
+    images: list[Outcome]
+
+
+def tile(
+    images: Paths,
+    output: PathLike,
+    *,
+    labels: PathLike,
+    classes: Sequence[str] = (),
+    class_field: str | None = None,
+    class_map: Mapping[str, str] | None = None,
+    boundary: PathLike | None = None,
+    resolution: float | None = None,
+    size: int = defaults.TILE_SIZE,
+    stride: int = defaults.TILE_STRIDE,
+    min_overlap: float | None = None,
+    background: float | None = None,
+    recipe: str = defaults.RECIPE,
+    mosaic: str | None = None,
+    append: bool = False,
+    seed: int = 0,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> TileResult:
+    """Make or extend a dataset. `boundary` is the ground that was fully labelled."""
+    rule = _tile_rule(recipe, size, stride, min_overlap, background, seed)
+    folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
+    source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
+    require(not folder.is_file(), f"{folder} is a file, and a dataset is a folder.")
+    refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
+    earlier = Dataset.find(folder)
+    kept = earlier.scenes if earlier and append else []
+    settings = asdict(rule) | {
+        "classes": classes,
+        "class_field": class_field,
+        "class_map": class_map,
+    }
+    job = Provenance.of(
+        "tile", folder / MANIFEST, [*as_list(images), labels, boundary],
+        settings | {"resolution": resolution, "mosaic": mosaic, "append": append}, None,
+    )  # fmt: skip
+    if (folder / MANIFEST).exists() and not kept:
+        stored = Provenance.parse(earlier.provenance) if earlier else None
+        if not overwrite and not (stored and job.same_job(stored)):
+            raise InputError(
+                f"{folder} holds other data. Pass --append to add to it, or --overwrite."
+            )
+
+    scenes: dict[str, Scene] = {}
+    objects: dict[str, Polygons] = {}
+    records = {scene.name: scene for scene in kept}
+
+    def open_image(image: Image) -> Outcome:
+        scene = Scene.open(*image)
+        scenes[image.name], objects[image.name] = scene, source.for_image(image.name, scene.grid)
+        return Outcome(image.name, "planned")
+
+    def tile_image(image: Image) -> Outcome:
+        if opened[image.name].status == "failed":
+            return opened[image.name]
+        scene = clip(scenes[image.name].at(metres), areas)
+        placed = _labels_on(
+            scene, objects[image.name], source.is_shared and len(found) > 1, boundary is not None
+        )
+        provenance = Provenance.of(
+            "tile", folder / MANIFEST, [*image.paths, labels, boundary],
+            settings | {"resolution": metres, "classes": names}, stamps(scene, source, areas),
+        )  # fmt: skip
+        if image.name in records and not overwrite:
+            provenance.is_current(
+                folder / records[image.name].folder,
+                Provenance.parse(records[image.name].provenance),
+                False,
+            )
+        path = folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
+        unchanged = (path / RECORD).exists() and not overwrite
+        if not unchanged:
+            write_scene(
+                path,
+                scene,
+                placed[np.isin(placed.classes, [*names, IGNORE])],
+                names,
+                rule,
+                provenance,
+                thread_count(threads),
+            )
+        records[image.name] = SceneRecord(**read_json(path / RECORD))
+        return Outcome(image.name, "unchanged" if unchanged else "written", str(path))
+
+    with raster_session():
+        opened = {outcome.image: outcome for outcome in each_image(found, open_image)}
+        require_success(list(opened.values()) if not scenes else [], None)
+        names = _class_names(classes, list(objects.values()), labels)
+        metres = _resolution(resolution, earlier if kept else None, list(scenes.values()))
+        outcomes = each_image(found, tile_image)
+    stored_scenes = [record for record in records.values() if record.tiles]
+    all_names = list(dict.fromkeys([*(earlier.classes if earlier and kept else []), *names]))
+    dataset = Dataset(folder, all_names, metres, stored_scenes, asdict(job))
+    result = TileResult(
+        str(folder), **dataset.totals, classes=all_names, resolution=metres, images=outcomes
+    )
+    require_success(outcomes, result)
+    _require_objects(result, names, rule)
+    dataset.save(job)
+    return result
+
+
+def _tile_rule(
+    recipe: str,
+    size: int,
+    stride: int,
+    min_overlap: float | None,
+    background: float | None,
+    seed: int,
+) -> TileRule:
+    require_choice("--recipe", recipe, defaults.RECIPES)
+    paper = recipe == "paper"
+    min_overlap = PAPER_MIN_OVERLAP * paper if min_overlap is None else min_overlap
+    background = BACKGROUND * (not paper) if background is None else background
+    require(32 <= size <= 4096, "--size must be from 32 to 4096 pixels.")
+    require(size / 64 <= stride, "--stride must be at least 1/64 of --size.")
+    require(0 <= min_overlap <= 1, "--min-overlap must be from 0 to 1.")
+    require(0 <= background < 1, "--background must be at least 0 and below 1.")
+    require(seed >= 0, "--seed must not be negative.")
+    return TileRule(size, stride, float(min_overlap), float(background), paper, seed)
+
+
+def _class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathLike) -> list[str]:
+    present = sorted({name for layer in layers for name in layer.names} - {IGNORE})
+    names = list(dict.fromkeys(map(class_name, asked))) or present
+    listed = ", ".join(present[:MAX_CLASSES]) or "none"
+    missing = [name for name in names if name not in present]
+    require(names, f"{labels} holds no polygon to learn from.")
+    require(
+        not missing,
+        f"{labels} has no polygon of class {', '.join(missing)}. Its classes: {listed}.",
+    )
+    require(
+        len(names) <= MAX_CLASSES,
+        f"{labels} has {len(names)} classes, past the limit of {MAX_CLASSES}. Check --class-field.",
+    )
+    if left_out := [name for name in present if name not in names]:
+        log.warning(
+            f"{labels} also has {', '.join(left_out[:MAX_CLASSES])}: not asked for, so background here."
+        )
+    return names
+
+
+def _resolution(asked: float | None, extended: Dataset | None, scenes: Sequence[Scene]) -> float:
+    if extended:
+        require(
+            asked in (None, extended.resolution),
+            f"{extended.path} is at {extended.resolution:g} m, and --append cannot change that.",
+        )
+        return extended.resolution
+    made = [
+        Provenance.parse(source.raster.tags.get(TAG))
+        for scene in scenes
+        for source in scene.sources
+    ]
+    prepared = sorted(
+        {each.settings["resolution"] for each in made if each and "resolution" in each.settings}
+    )
+    require(
+        asked is not None or len(prepared) < 2,
+        f"The images were prepared at {' and '.join(map(str, prepared))} m. Choose with --resolution.",
+    )
+    return float(asked if asked is not None else prepared[0] if prepared else defaults.RESOLUTION)
+
+
+def _labels_on(scene: Scene, labels: Polygons, for_many: bool, has_boundary: bool) -> Polygons:
+    placed = labels.on(scene.grid)
+    if len(labels) and not len(placed) and not (for_many and has_boundary):
+        # With no boundary to say so, an image with no labels may just be unlabelled.
+        raise (OutsideBoundaryError if for_many else InputError)(
+            extents_message(labels, scene.name, scene.grid)
+        )
+    return placed
+
+
+def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -> None:
+    if result.tiles == result.background_tiles:
+        raise InputError(
+            f"No {rule.size} px tile holds a visible object. Check that the labels lie on valid imagery "
+            "inside the boundary, or lower --size or --min-overlap."
+        )
+    if empty := [name for name in names if not result.objects.get(name)]:
+        log.warning(f"No polygon of class {', '.join(empty)} lies on these images.")

@@ -1,0 +1,111 @@
+"""Writing one scene of a dataset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import cv2
+import numpy as np
+import shapely
+
+from geodamage.geo.blocks import Workers
+from geodamage.geo.box import Box, touching
+from geodamage.geo.mosaic import fill_gaps
+from geodamage.geo.polygons import Polygons
+from geodamage.geo.raster import raster_session
+from geodamage.geo.resample import CELL
+from geodamage.geo.scene import Scene
+from geodamage.geo.shapes import Shapes
+from geodamage.pipeline.tiling import TileRule, choose_tiles
+from geodamage.progress import progress_bar
+from geodamage.store import geotiff
+from geodamage.store.dataset import IMAGE, RECORD, SceneRecord, write_labels
+from geodamage.store.provenance import Provenance
+from geodamage.store.staging import staged, write_json
+
+BLOCK = 2048
+STORED_TILE = 256  # training reads small windows at random
+
+
+def write_scene(
+    path: Path,
+    scene: Scene,
+    objects: Polygons,
+    classes: list[str],
+    rule: TileRule,
+    provenance: Provenance,
+    threads: int,
+) -> None:
+    with raster_session(threads, scene.strip_bytes(2 * BLOCK)), staged(path) as draft:
+        labelled, background = choose_tiles(
+            scene, objects.geometries[np.isin(objects.classes, classes)], rule
+        )
+        tiles = np.vstack([labelled, background])
+        draft.mkdir()
+        seen, *content = _write_imagery(draft / IMAGE, scene, tiles, objects, classes, threads)
+        if len(tiles) and not seen.any():
+            raise scene.no_pixels_error()
+        has_object = np.any(content, axis=0)
+        keep = has_object | ((np.arange(len(tiles)) >= len(labelled)) & (seen > 0))
+        pixels = {name: count[keep] for name, count in zip(classes, content, strict=True)}
+        write_labels(draft, scene.grid, objects, tiles[keep], pixels)
+        record = SceneRecord(
+            name=scene.name,
+            folder=f"scenes/{path.name}",
+            classes=classes,
+            size=rule.size,
+            min_overlap=rule.min_overlap,
+            cut_objects="absent" if rule.paper else "unknown",
+            tiles=int(keep.sum()),
+            background_tiles=int((keep & ~has_object).sum()),
+            objects={name: len(objects.of_class(name)) for name in objects.names},
+            provenance=asdict(provenance),
+        )
+        write_json(draft / RECORD, asdict(record))
+
+
+def _write_imagery(
+    path: Path,
+    scene: Scene,
+    tiles: np.ndarray,
+    objects: Polygons,
+    classes: Sequence[str],
+    threads: int,
+) -> np.ndarray:
+    """Store the pixels under the tiles. Returns, per tile, its valid pixels and those of each class."""
+    under_tiles = Shapes.of(shapely.box(*tiles.T))
+    shapes = [Shapes.of(objects.of_class(name).geometries) for name in classes]
+    counts = np.zeros((1 + len(classes), len(tiles)), np.int64)
+
+    def read(block: Box) -> list[tuple[list[geotiff.Tile], np.ndarray, np.ndarray]]:
+        found, in_block = [], touching(tiles, block)
+        for cell in block.split(CELL):
+            if len(near := in_block[touching(tiles[in_block], cell)]):
+                rgb, valid = scene.read(cell)
+                valid &= under_tiles.mask(cell, near)
+                fill_gaps(rgb, valid, (0, 0, 0))
+                masks = [valid, *(each.mask(cell) & valid for each in shapes)]
+                sums = np.array([_box_sums(mask, cell, tiles[near]) for mask in masks])
+                found.append((geotiff.image_tiles(cell, rgb, valid), near, sums))
+        return found
+
+    def stored() -> Iterator[geotiff.Tile]:
+        blocks = [block for block in scene.grid.box.split(BLOCK) if len(touching(tiles, block))]
+        with progress_bar(scene.name, sum(block.area for block in blocks)) as bar:
+            for block, cells in zip(blocks, Workers(threads).map(read, blocks), strict=True):
+                for pixels, near, sums in cells:
+                    counts[:, near] += sums
+                    yield from pixels
+                bar.update(block.area)
+
+    options = {"blockxsize": STORED_TILE, "blockysize": STORED_TILE, "num_threads": threads}
+    geotiff.write_image(path, scene.grid, stored(), geotiff.scene_tags(scene), **options)
+    return counts
+
+
+def _box_sums(mask: np.ndarray, cell: Box, boxes: np.ndarray) -> np.ndarray:
+    total = cv2.integral(mask.view(np.uint8))
+    left, top, right, bottom = (
+        (boxes - np.tile(cell[:2], 2)).clip(0, np.tile(cell.shape[::-1], 2)).T
+    )
+    return total[bottom, right] - total[top, right] - total[bottom, left] + total[top, left]

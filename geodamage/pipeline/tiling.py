@@ -1,0 +1,101 @@
+"""Which tiles of a scene go into a dataset."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from geodamage.geo.box import Box
+from geodamage.geo.runs import expand
+from geodamage.geo.scene import Scene
+from geodamage.store.dataset import share_in_tiles
+
+# Even an image with no damage teaches what intact roofs look like.
+MIN_BACKGROUND_TILES = 4
+
+
+@dataclass(frozen=True)
+class TileRule:
+    size: int
+    stride: int
+    min_overlap: float
+    background: float
+    paper: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class TileLattice:
+    """Tiles are numbered row by row."""
+
+    lefts: np.ndarray
+    tops: np.ndarray
+    size: int
+
+    @classmethod
+    def over(cls, extent: Box, rule: TileRule) -> "TileLattice":
+        def starts(length: int) -> np.ndarray:
+            whole = np.arange(0, length - rule.size + 1, rule.stride)
+            # A last tile flush with the edge keeps the objects there.
+            return whole if rule.paper else np.union1d(whole, [max(0, length - rule.size)])
+
+        return cls(starts(extent.width), starts(extent.height), rule.size)
+
+    def __len__(self) -> int:
+        return len(self.lefts) * len(self.tops)
+
+    def boxes(self, numbers: np.ndarray) -> np.ndarray:
+        rows, columns = np.divmod(numbers, max(1, len(self.lefts)))
+        corners = np.column_stack([self.lefts[columns], self.tops[rows]])
+        return np.hstack([corners, corners + self.size])
+
+    def pairs(self, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each of some rectangles, with each tile that it touches."""
+        first_column, first_row = (
+            np.searchsorted(starts + self.size, bounds[:, axis], "right")
+            for axis, starts in enumerate((self.lefts, self.tops))
+        )
+        columns = np.searchsorted(self.lefts, bounds[:, 2]) - first_column
+        rows = np.searchsorted(self.tops, bounds[:, 3]) - first_row
+        place, which = expand(np.zeros_like(rows), rows.clip(0) * columns.clip(0))
+        row, column = np.divmod(place, columns[which])
+        return which, (first_row[which] + row) * len(self.lefts) + first_column[which] + column
+
+
+def choose_tiles(
+    scene: Scene, objects: np.ndarray, rule: TileRule
+) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes of the tiles that hold an object, and of the background tiles added to them."""
+    lattice = TileLattice.over(scene.grid.box, rule)
+    which, tiles = lattice.pairs(shapely.bounds(objects).reshape(-1, 4))
+    share = share_in_tiles(objects[which], lattice.boxes(tiles))
+    chosen = lattice.boxes(np.unique(tiles[(share > 0) & (share >= rule.min_overlap)]))
+    if rule.paper:
+        chosen = chosen[np.array([_is_inside(scene, Box(*box)) for box in chosen.tolist()], bool)]
+    count = math.ceil(len(chosen) * rule.background / (1 - rule.background))
+    wanted = range(max(count, MIN_BACKGROUND_TILES) if rule.background else 0)
+    candidates = _background(scene, lattice, set(tiles[share > 0].tolist()), rule)
+    background = sorted(
+        (box for _, box in zip(wanted, candidates, strict=False)), key=lambda b: b[::-1]
+    )
+    return chosen, np.array(background, int).reshape(-1, 4)
+
+
+def _is_inside(scene: Scene, tile: Box) -> bool:
+    return scene.boundary is None or scene.boundary.runs(tile).area == tile.area
+
+
+def _background(
+    scene: Scene, lattice: TileLattice, taken: set[int], rule: TileRule
+) -> Iterator[Box]:
+    """Tiles with imagery at their centre and no object, in a seeded random order."""
+    for number in np.random.default_rng(rule.seed).permutation(len(lattice)):
+        if number not in taken:
+            tile = Box(*lattice.boxes(np.array([number]))[0].tolist())
+            centre = (tile & scene.grid.box).corners.mean(0)
+            if (not rule.paper or _is_inside(scene, tile)) and scene.valid(
+                Box.square(*centre, 1)
+            ).all():
+                yield tile

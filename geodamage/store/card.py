@@ -1,0 +1,74 @@
+"""A model's card: all that its file says besides the weights."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from geodamage.errors import InputError, require
+from geodamage.geo.files import PathLike
+from geodamage.store.provenance import require_format
+
+FORMAT_VERSION = 1
+HEADER_KEY = "geodamage"
+
+
+@dataclass(frozen=True)
+class Card:
+    arch: str
+    encoder: str
+    classes: list[str]
+    exclusive: bool
+    resolution: float
+    mean: list[float]  # of RGB scaled to 0-1
+    std: list[float]
+    window: int
+    padding: int
+    any_size: bool = False  # accuracy holds at other window sizes, so windows may be cut down
+    input_size: int | None = None  # the only size that the network takes, if it has one
+    thresholds: dict[str, int] = field(default_factory=dict)
+    int8: bool = False  # accuracy holds in 8 bits
+    input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per convolution
+    training: dict[str, Any] = field(default_factory=dict)
+    provenance: dict[str, Any] = field(default_factory=dict)
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def blank_colour(self) -> tuple[int, ...]:
+        """What the network sees where there is no imagery. Black would look like a hole."""
+        return tuple(round(255 * value) for value in self.mean)
+
+    @property
+    def header(self) -> dict[str, str]:
+        return {HEADER_KEY: json.dumps(asdict(self))}
+
+
+def read_card(path: PathLike) -> Card:
+    require(Path(path).is_file(), f"{path} does not exist, or is not a file.")
+    try:
+        with safe_open(path, "numpy") as file:
+            fields = json.loads((file.metadata() or {})[HEADER_KEY])
+        require_format(path, fields["format_version"], FORMAT_VERSION)
+        return Card(**fields)
+    except (SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise InputError(
+            f"{path} is not a geodamage model, or is truncated. Make one with geodamage train."
+        ) from error
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str
+    card: Card
+    sha256: str
+
+    @classmethod
+    def open(cls, path: PathLike) -> "ModelFile":
+        card = read_card(path)
+        with Path(path).open("rb") as file:
+            return cls(
+                str(Path(path).absolute()), card, hashlib.file_digest(file, "sha256").hexdigest()
+            )

@@ -1,0 +1,148 @@
+"""Damage files: the polygons, and per image the ground that was predicted."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio
+import shapely
+from affine import Affine
+
+from geodamage.geo.crs import reproject, same_crs
+from geodamage.geo.files import digest
+from geodamage.geo.grid import Grid
+from geodamage.geo.trace import Regions
+from geodamage.geo.vectors import Layer, polygon_layers
+from geodamage.store.geopackage import BatchedLayer, PackageWriter, read_only
+from geodamage.store.provenance import require_format
+from geodamage.store.styles import categorised_style, class_colours, outline_style
+
+FORMAT_VERSION = 1
+DAMAGE, COVERAGE = "damage", "coverage"
+FIELDS = {"id": object, "image": object, "class": object, "area_m2": float, "confidence": float}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    image: str
+    grid: Grid
+    classes: list[str]
+    ground: np.ndarray  # polygons in the grid's pixels
+    sources: list[str]
+    date: str | None = None
+    near_buildings: float | None = None
+
+    @property
+    def area_m2(self) -> float:
+        return float(shapely.area(self.ground).sum()) * self.grid.pixel_area
+
+    def row(self) -> dict[str, Any]:
+        return {
+            "image": self.image,
+            "classes": json.dumps(self.classes, ensure_ascii=False),
+            "area_m2": self.area_m2,
+            "near_buildings_m": np.nan
+            if self.near_buildings is None
+            else float(self.near_buildings),
+            "date": self.date,
+            "source": "\n".join(self.sources) or None,
+            "resolution": self.grid.resolution,
+            "crs": self.grid.crs,
+            "transform": json.dumps(self.grid.transform[:6]),
+            "width": self.grid.width,
+            "height": self.grid.height,
+            "format_version": FORMAT_VERSION,
+        }
+
+    def outline(self, crs: str) -> shapely.MultiPolygon:
+        # A long straight edge is a curve in another CRS.
+        ground = (
+            self.ground if same_crs(crs, self.grid.crs) else shapely.segmentize(self.ground, 1024)
+        )
+        return shapely.MultiPolygon(list(self.grid.polygons_to_world(ground, crs)))
+
+
+class DamageWriter:
+    def __init__(
+        self, package: PackageWriter, crs: str, classes: Sequence[str], min_area: float
+    ) -> None:
+        self.package, self.crs, self.classes, self.min_area = package, crs, classes, min_area
+        self.layer = BatchedLayer(package, DAMAGE, FIELDS, crs)
+
+    def add(self, image: str, name: str, grid: Grid, regions: Regions) -> None:
+        areas = (regions.pixels * grid.pixel_area).round(9)
+        if (keep := areas >= self.min_area).any():
+            polygons = regions.polygons(grid.to_world(regions.points, self.crs))
+            ids = region_ids(image, name, grid, regions)
+            confidence = (regions.totals / regions.pixels / 100).round(4)
+            self.layer.add(polygons[keep], ids[keep], image, name, areas[keep], confidence[keep])
+
+    def finish(self, coverages: Sequence[Coverage]) -> None:
+        self.layer.flush()
+        rows = [coverage.row() for coverage in coverages]
+        fields = {name: [row[name] for row in rows] for name in rows[0]}
+        outlines = shapely.to_wkb([coverage.outline(self.crs) for coverage in coverages])
+        self.package.add(COVERAGE, fields, outlines, self.crs, kind="MultiPolygon")
+        self.package.add_style(DAMAGE, categorised_style("class", class_colours(self.classes)))
+        self.package.add_style(COVERAGE, outline_style())
+
+
+def region_ids(image: str, name: str, grid: Grid, regions: Regions) -> np.ndarray:
+    """64-bit hashes of image, class and corners, whatever the grid's extent or the output's CRS."""
+    origin = np.floor(np.array([grid.transform.c, -grid.transform.f]) / grid.resolution + 0.4321)
+    x, y = (regions.points + origin.astype(np.int64)).astype(np.uint64).T
+    seed = np.uint64(int(digest([image, name])[:16], 16))
+    sums = np.add.reduceat(_mix(_mix(x ^ seed) + y), regions.first_point[regions.first_ring[:-1]])
+    return (
+        np.frombuffer(_mix(sums).astype(">u8").tobytes().hex().encode(), "S16")
+        .astype(str)
+        .astype(object)
+    )
+
+
+def _mix(values: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64."""
+    values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> 31)
+
+
+def damage_totals(path: Path, classes: Sequence[str]) -> tuple[dict[str, int], dict[str, float]]:
+    """The number and area of each class's polygons."""
+    query = f"SELECT class, count(*), total(area_m2) FROM {DAMAGE} GROUP BY class"
+    with closing(read_only(path)) as database:
+        rows = [(name, 0, 0.0) for name in classes] + database.execute(query).fetchall()
+    return {name: count for name, count, _ in rows}, {
+        name: round(area, 4) for name, _, area in rows
+    }
+
+
+def is_damage_file(path: str) -> bool:
+    names = {layer.name for layer in polygon_layers(path)}
+    return {DAMAGE, COVERAGE} <= names and "transform" in Layer(path, COVERAGE).info["fields"]
+
+
+def read_coverage(path: str) -> list[Coverage]:
+    meta, _, wkb, columns = pyogrio.raw.read(path, layer=COVERAGE)
+    found = []
+    for outline, *values in zip(shapely.from_wkb(wkb), *columns, strict=True):
+        row = dict(zip(meta["fields"], values, strict=True))
+        require_format(path, row["format_version"], FORMAT_VERSION)
+        transform = Affine(*json.loads(row["transform"]))
+        grid = Grid(row["crs"], transform, int(row["width"]), int(row["height"]))
+        parts = reproject(shapely.get_parts(outline), meta["crs"], grid.crs)
+        near = None if np.isnan(row["near_buildings_m"]) else float(row["near_buildings_m"])
+        ground, sources = (
+            grid.polygons_to_pixels(parts, grid.crs),
+            (row["source"] or "").splitlines(),
+        )
+        found.append(
+            Coverage(
+                row["image"], grid, json.loads(row["classes"]), ground, sources, row["date"], near
+            )
+        )
+    return found

@@ -1,0 +1,171 @@
+"""Layers added to a GeoPackage, leaving whatever else it holds untouched."""
+
+import sqlite3
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from geodamage.errors import InputError, require
+from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.staging import staged, write_error
+
+WRITTEN = "GEODAMAGE_WRITTEN"
+BATCH_POINTS = 500_000
+
+
+def require_suffix(path: Path, *suffixes: str) -> None:
+    require(path.suffix.lower() in suffixes, f"{path} must end in {' or '.join(suffixes)}.")
+
+
+def layer_names(path: Path) -> list[str]:
+    try:
+        return [name for name, _ in pyogrio.list_layers(path)] if path.exists() else []
+    except DataSourceError:
+        raise InputError(
+            f"{path} exists and cannot be opened. Move it, or choose another -o."
+        ) from None
+
+
+def is_current(path: Path, layers: Sequence[str], provenance: Provenance, overwrite: bool) -> bool:
+    present = [name for name in layer_names(path) if name.casefold() in layers]
+    states = [provenance.is_current(path, _unedited(path, name), overwrite) for name in present]
+    return len(present) == len(layers) and all(states)
+
+
+def _unedited(path: Path, layer: str) -> Provenance | None:
+    """The layer's provenance, unless someone has changed the layer since."""
+    tags = pyogrio.read_info(path, layer=layer)["layer_metadata"] or {}
+    with closing(read_only(path)) as database:
+        query = "SELECT last_change FROM gpkg_contents WHERE table_name = ?"
+        changed = database.execute(query, [layer]).fetchone()
+    return Provenance.parse(tags.get(TAG)) if changed == (tags.get(WRITTEN),) else None
+
+
+def read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
+def write_layer(
+    path: Path,
+    layer: str,
+    fields: Mapping[str, Any],
+    wkb: np.ndarray | None = None,
+    crs: str | None = None,
+    kind: str = "Polygon",
+    **options: Any,
+) -> None:
+    columns = [np.asarray(values) for values in fields.values()]
+    columns = [column.astype(object) if column.dtype.kind == "U" else column for column in columns]
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            pyogrio.raw.write(
+                str(path), wkb, columns, list(fields), layer=layer, crs=crs,
+                geometry_type=None if wkb is None else kind, **options,
+            )  # fmt: skip
+    except (DataSourceError, DataLayerError) as error:
+        raise write_error(path, error) from error
+
+
+class PackageWriter:
+    def __init__(self, path: Path, provenance: Provenance) -> None:
+        self.path = path
+        self.time = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.tags = {TAG: provenance.text, WRITTEN: self.time}
+        self.layers: list[str] = []
+
+    def add(self, layer: str, *content: Any, **options: Any) -> None:
+        """Replace the layer on the first call, and extend it on later ones."""
+        if layer in self.layers:
+            write_layer(self.path, layer, *content, append=True, **options)
+            return
+        # Version 1.2 opens without a warning in older QGIS and ArcGIS.
+        options |= {"layer_metadata": self.tags, "dataset_options": {"VERSION": "1.2"}}
+        write_layer(self.path, layer, *content, driver="GPKG", **options)
+        self.layers.append(layer)
+
+    def add_style(self, layer: str, qml: str) -> None:
+        """Embed a QGIS style, as the default unless the user has saved one."""
+        has_styles = "layer_styles" in layer_names(self.path)
+        theirs = 0
+        if has_styles:
+            with closing(sqlite3.connect(self.path)) as database, database:
+                rows = "FROM layer_styles WHERE f_table_name = ? AND"
+                database.execute(f"DELETE {rows} styleName = 'geodamage'", [layer])
+                (theirs,) = database.execute(
+                    f"SELECT count(*) {rows} useAsDefault", [layer]
+                ).fetchone()
+        row = {
+            "f_table_catalog": "", "f_table_schema": "", "f_table_name": layer,
+            "f_geometry_column": "geom", "styleName": "geodamage", "styleQML": qml, "styleSLD": "",
+            "useAsDefault": not theirs, "description": "", "owner": "", "ui": "",
+            "update_time": np.datetime64(self.time[:-1]),
+        }  # fmt: skip
+        fields = {name: [value] for name, value in row.items()}
+        options = {} if has_styles else {"layer_options": {"FID": "id"}}
+        write_layer(self.path, "layer_styles", fields, append=has_styles, **options)
+
+
+class BatchedLayer:
+    """Takes polygons as they come, and writes them in batches of bounded size."""
+
+    def __init__(
+        self, package: PackageWriter, name: str, fields: Mapping[str, Any], crs: str
+    ) -> None:
+        self.package, self.name, self.fields, self.crs = package, name, fields, crs
+        self._clear()
+
+    def add(self, polygons: np.ndarray, *values: Any) -> None:
+        """A value for each field: one for all of the polygons, or an array."""
+        kinds = self.fields.values()
+        columns = [
+            np.broadcast_to(np.asarray(v, k), len(polygons))
+            for v, k in zip(values, kinds, strict=True)
+        ]
+        self.batch.append([*columns, shapely.to_wkb(polygons)])
+        self.size += shapely.get_num_coordinates(polygons).sum() + 16 * len(polygons)
+        if self.size > BATCH_POINTS:
+            self.flush()
+
+    def flush(self) -> None:
+        *columns, wkb = map(np.concatenate, zip(*self.batch, strict=True))
+        self._clear()
+        self.package.add(self.name, dict(zip(self.fields, columns, strict=True)), wkb, self.crs)
+
+    def _clear(self) -> None:
+        self.batch = [[np.empty(0, kind) for kind in (*self.fields.values(), object)]]
+        self.size = 0
+
+
+@contextmanager
+def staged_package(path: Path, provenance: Provenance) -> Iterator[PackageWriter]:
+    _require_closed(path)
+    with staged(path) as draft:
+        if layer_names(path):
+            with closing(read_only(path)) as old, closing(sqlite3.connect(draft)) as new:
+                old.backup(new)
+                new.execute("PRAGMA journal_mode = DELETE")
+        writer = PackageWriter(draft, provenance)
+        yield writer
+        # GDAL moves this time on at any edit, which is how a rerun notices one.
+        with closing(sqlite3.connect(draft)) as database, database:
+            for layer in writer.layers:
+                query = "UPDATE gpkg_contents SET last_change = ? WHERE table_name = ?"
+                if not database.execute(query, [writer.time, layer]).rowcount:
+                    raise write_error(path, f"layer {layer} is missing")
+        _require_closed(path)
+
+
+def _require_closed(path: Path) -> None:
+    log = Path(f"{path}-wal")
+    require(
+        not (log.exists() and log.stat().st_size),
+        f"{path} has edits pending in another program. Close it there first.",
+    )

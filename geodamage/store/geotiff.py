@@ -1,0 +1,162 @@
+"""Tiled, sparse GeoTIFFs, written block by block."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning
+
+from geodamage.errors import InputError, require
+from geodamage.geo.box import Box
+from geodamage.geo.grid import Grid
+from geodamage.geo.raster import open_raster
+from geodamage.geo.scene import Scene
+from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.staging import free_space
+
+TILE = 512
+# DEFLATE opens in every GIS. Level 1 is several times as fast as the default, and 10% larger.
+CREATION = {
+    "compress": "deflate",
+    "zlevel": 1,
+    "tiled": True,
+    "sparse_ok": True,
+    "bigtiff": "if_safer",
+}
+
+
+class Tile(NamedTuple):
+    box: Box
+    bands: np.ndarray
+    mask: np.ndarray | None = None
+
+
+def image_tiles(box: Box, rgb: np.ndarray, valid: np.ndarray, size: int = TILE) -> list[Tile]:
+    """The tiles of a block of imagery that hold any."""
+    tiles = []
+    for part in box.split(size):
+        if (seen := valid[part.within(box)]).any():
+            bands = np.empty((3, *part.shape), np.uint8)
+            cv2.split(rgb[part.within(box)], list(bands))
+            tiles.append(Tile(part, bands, seen.view(np.uint8) * np.uint8(255)))
+    return tiles
+
+
+def write_image(
+    path: Path, grid: Grid, tiles: Iterable[Tile], tags: Mapping[str, str], **options: Any
+) -> int:
+    options = {"photometric": "rgb", "predictor": 2} | options
+    return write_geotiff(path, grid, tiles, tags, [(None, {})] * 3, **options)
+
+
+def write_geotiff(
+    path: Path,
+    grid: Grid,
+    tiles: Iterable[Tile],
+    tags: Mapping[str, str],
+    bands: Sequence[tuple[str | None, Mapping[str, str]]],
+    **options: Any,
+) -> int:
+    """Write 8-bit bands with their names and tags. Returns the number of tiles."""
+    profile = {
+        "width": grid.width,
+        "height": grid.height,
+        "crs": grid.crs,
+        "transform": grid.transform,
+    }
+    options = CREATION | {"blockxsize": TILE, "blockysize": TILE} | options
+    stored, masked, count = [], [], 0
+    with (
+        rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
+        rasterio.open(
+            path, "w", "GTiff", count=len(bands), dtype="uint8", **profile, **options
+        ) as out,
+    ):
+        out.update_tags(**tags)
+        for index, (name, band_tags) in enumerate(bands, 1):
+            out.set_band_description(index, name or "")
+            out.update_tags(index, **band_tags)
+        for count, tile in enumerate(tiles, 1):  # noqa: B007
+            out.write(tile.bands, window=tile.box.window)
+            stored += _first_pixel(tile.box, tile.bands[0] != (out.nodata or 0))
+            if tile.mask is not None:
+                out.write_mask(tile.mask, window=tile.box.window)
+                masked += _first_pixel(tile.box, tile.mask > 0)
+    if Path(f"{path}.aux.xml").exists():
+        raise InputError("GeoTIFF cannot hold this image's CRS. Run prepare with --dst-crs.")
+    _verify(path, 1, stored)
+    _verify(path, 2, masked)
+    return count
+
+
+def _first_pixel(box: Box, content: np.ndarray) -> list[tuple[int, int]]:
+    row, column = divmod(int(content.argmax()), box.width)
+    return [(box.top + row, box.left + column)] if content[row, column] else []
+
+
+def _verify(path: Path, directory: int, pixels: list[tuple[int, int]]) -> None:
+    """A write that fails while rasterio closes the file raises nothing, so look for the tiles."""
+    if not pixels:
+        return
+    size = path.stat().st_size
+    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        dataset = rasterio.open(f"GTIFF_DIR:{directory}:{path}")
+    with dataset:
+        height, width = dataset.block_shapes[0]
+        for row, column in pixels:
+            block = f"{column // width}_{row // height}"
+            start, length = (
+                dataset.get_tag_item(f"BLOCK_{k}_{block}", "TIFF", 1) for k in ("OFFSET", "SIZE")
+            )
+            if not start or int(start) + int(length) > size:
+                raise OSError("part of the file is missing")
+
+
+def is_current(path: Path, provenance: Provenance, overwrite: bool) -> bool:
+    if not path.exists():
+        return False
+    try:
+        with open_raster(str(path)) as dataset:
+            stored = Provenance.parse(dataset.tags().get(TAG))
+    except InputError:
+        stored = None
+    return provenance.is_current(path, stored, overwrite)
+
+
+def creation_options(given: Mapping[str, str] | None) -> dict[str, str]:
+    return {name.lower(): value for name, value in (given or {}).items()}
+
+
+def scene_tags(scene: Scene) -> dict[str, str]:
+    white = max(source.white for source in scene.sources)
+    return {"WHITE_LEVEL": f"{white:g}"} | ({"ACQUISITION_DATE": scene.date} if scene.date else {})
+
+
+def remove_side_files(path: Path) -> None:
+    """GDAL would apply an earlier file's overviews, mask and statistics to the new one."""
+    for suffix in (".aux.xml", ".ovr", ".msk"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def valid_share(scene: Scene, samples: int = 256) -> float:
+    """An estimate, from pixels spread evenly over the scene."""
+    steps = np.arange(samples)
+    columns = (steps + 0.5) / samples * scene.grid.width
+    rows = (steps * 0.6180339887 + 0.5) % 1 * scene.grid.height
+    return float(
+        np.mean([scene.valid(Box.square(x, y, 1)) for x, y in zip(columns, rows, strict=True)])
+    )
+
+
+def require_space(path: Path, scene: Scene, bytes_per_pixel: float, remedy: str) -> None:
+    free, needed = free_space(path), scene.grid.box.area * bytes_per_pixel
+    if needed > free:
+        needed *= valid_share(scene)
+    require(
+        needed <= free,
+        f"{path} needs about {needed / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free. {remedy}",
+    )

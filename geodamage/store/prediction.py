@@ -1,0 +1,134 @@
+"""Prediction files: a band of scores per class, and the rule that turns scores into masks."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geodamage.errors import require
+from geodamage.geo.box import Box
+from geodamage.geo.polygons import class_name
+from geodamage.geo.raster import Raster, is_unwritten, open_raster
+from geodamage.geo.scene import Scene
+from geodamage.store.geotiff import Tile, write_geotiff
+from geodamage.store.provenance import TAG, Provenance, require_format
+
+FORMAT_VERSION = 1
+NODATA = 255
+FLOOR = 5
+THRESHOLD = 50
+SCENE_TAG = "GEODAMAGE_SCENE"
+
+
+@dataclass(frozen=True)
+class Band:
+    name: str
+    threshold: float | None = None
+    group: str | None = None  # classes of one group exclude each other
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return (
+            {"group": self.group}
+            if self.group
+            else {"threshold": f"{self.threshold or THRESHOLD:g}"}
+        )
+
+
+def class_masks(bands: Sequence[Band], scores: np.ndarray) -> list[np.ndarray]:
+    """Where each class is, from scores in percent that are 0 on invalid pixels."""
+    masks = [
+        scores[i] >= np.uint8(np.ceil(band.threshold or THRESHOLD)) for i, band in enumerate(bands)
+    ]
+    for group in {band.group for band in bands} - {None}:
+        members = [i for i, band in enumerate(bands) if band.group == group]
+        best = scores[members].max(0)
+        beats_background = best >= 100 - scores[members].sum(0, dtype=np.int16)
+        unclaimed = np.ones_like(beats_background)
+        for i in members:
+            leads = (scores[i] == best) & unclaimed
+            masks[i] = leads & (masks[i] if bands[i].threshold else beats_background)
+            unclaimed &= ~leads
+    return masks
+
+
+def write_prediction(
+    path: Path,
+    scene: Scene,
+    bands: Sequence[Band],
+    tiles: Iterable[Tile],
+    provenance: Provenance,
+    near_buildings: float | None,
+    **options: Any,
+) -> int:
+    about = {
+        "format_version": FORMAT_VERSION,
+        "sources": [
+            source.partition("?")[0] if "://" in source else source for source in scene.paths
+        ],
+        "white_level": max(source.white for source in scene.sources),
+        "date": scene.date,
+        "near_buildings": near_buildings,
+    }
+    tags = {TAG: provenance.text, SCENE_TAG: json.dumps(about)}
+    named = [(band.name, band.tags) for band in bands]
+    options = {"nodata": NODATA, "photometric": "minisblack", "interleave": "band"} | options
+    return write_geotiff(path, scene.grid, tiles, tags, named, **options)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    raster: Raster
+    bands: tuple[Band, ...]
+    about: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: str) -> "Prediction":
+        with open_raster(path) as dataset:
+            names = [class_name(text) for text in dataset.descriptions]
+            require(
+                set(dataset.dtypes) == {"uint8"} and all(names) and len(set(names)) == len(names),
+                f"{path} is not a prediction, which has one 8-bit band named for each class. "
+                "Run geodamage predict first.",
+            )
+            tags = [{k.lower(): v for k, v in dataset.tags(i).items()} for i in dataset.indexes]
+            raster = Raster.describe(path, dataset)
+        about = json.loads(raster.tags.get(SCENE_TAG, "{}"))
+        require_format(path, about.get("format_version", 1), FORMAT_VERSION)
+        bands = (
+            Band(name, float(band["threshold"]) if "threshold" in band else None, band.get("group"))
+            for name, band in zip(names, tags, strict=True)
+        )
+        return cls(raster, tuple(bands), about)
+
+    @property
+    def name(self) -> str:
+        return Path(self.raster.path).stem
+
+    @property
+    def classes(self) -> list[str]:
+        return [band.name for band in self.bands]
+
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> "Prediction":
+        bands = (replace(b, threshold=thresholds.get(b.name, b.threshold)) for b in self.bands)
+        return replace(self, bands=tuple(bands))
+
+    def read(self, box: Box) -> tuple[np.ndarray, np.ndarray] | None:
+        """Scores, 0 where invalid, and validity; None where the file stores nothing."""
+        inside = box & self.raster.grid.box
+        with self.raster.opened() as dataset:
+            if not inside.area or (dataset.nodata == NODATA and is_unwritten(dataset, inside)):
+                return None
+            scores = np.full((len(self.bands), *box.shape), NODATA, np.uint8)
+            dataset.read(window=inside.window, out=scores[:, *inside.within(box)])
+        known = scores != NODATA
+        scores *= known
+        require(
+            scores.max() <= 100,
+            f"{self.raster.path} is not a prediction: it has values above 100. "
+            "Run geodamage predict first.",
+        )
+        return scores, known.all(0)

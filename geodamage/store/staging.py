@@ -1,0 +1,87 @@
+"""Outputs that appear whole or not at all."""
+
+import json
+import os
+import shutil
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from rasterio.errors import RasterioError
+
+from geodamage.errors import GeodamageError, InputError, require
+from geodamage.geo.files import PathLike
+
+
+def beside(path: Path, purpose: str) -> Path:
+    """A hidden working path next to an output."""
+    return path.with_name(f".{path.name}.{purpose}")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` if all goes well."""
+    folder = beside(path, "partial")
+    try:
+        (folder / "new").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / "lock", timeout=0)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another process is writing {path}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. Choose another -o."
+        ) from error
+    try:
+        shutil.rmtree(folder / "new")  # left by a killed run
+        (folder / "new").mkdir()
+        yield folder / "new" / path.name
+        _commit(folder / "new" / path.name, path)
+    except (OSError, RasterioError, sqlite3.OperationalError) as error:
+        raise write_error(path, error) from error
+    finally:
+        lock.release()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def write_error(path: Path, cause: object) -> GeodamageError:
+    return GeodamageError(f"Writing {path.name} failed: {cause}. Check the free disk space.")
+
+
+def _commit(new: Path, path: Path) -> None:
+    for file in new.rglob("*") if new.is_dir() else [new]:
+        with file.open("rb+") as stream:
+            os.fsync(stream.fileno())
+    if new.is_dir() and path.is_dir():
+        path.replace(new.with_name("old"))
+    new.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with staged(path) as draft:
+        draft.write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or holds anything but a JSON object."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[PathLike]) -> None:
+    def identity(path: Path) -> tuple[int, int]:
+        return path.stat().st_dev, path.stat().st_ino
+
+    read = {identity(path) for path in map(Path, inputs) if path.exists()}
+    for output in filter(Path.exists, outputs):
+        require(identity(output) not in read, f"{output} is also an input. Choose another -o.")
+
+
+def free_space(path: Path) -> int:
+    return shutil.disk_usage(next(p for p in path.absolute().parents if p.exists())).free
