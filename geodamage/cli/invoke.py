@@ -72,7 +72,8 @@ class _AboveBars(logging.Handler):
         from tqdm import tqdm
 
         level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        tqdm.write(level + self.format(record), file=sys.stderr)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(level + self.format(record), file=sys.stderr)
 
 
 @contextmanager

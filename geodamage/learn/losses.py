@@ -38,4 +38,6 @@ def _exclusive_entropy(logits: Tensor, present: Tensor, known: Tensor) -> Tensor
 
 def _dice(scores: Tensor, present: Tensor) -> Tensor:
     overlap, total = (scores * present).sum((0, 2, 3)), (scores + present).sum((0, 2, 3))
-    return (1 - (2 * overlap + 1) / (total + 1)).mean()
+    # For a class that the batch lacks, Dice is near its worst however good the scores are.
+    counted = present.sum((0, 2, 3)) > 0
+    return ((1 - (2 * overlap + 1) / (total + 1)) * counted).sum() / counted.sum().clamp(min=1)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from geodamage.errors import GeodamageError
 from geodamage.learn.losses import segmentation_loss
+from geodamage.learn.memory import reusing_memory
 from geodamage.learn.networks import Model
 from geodamage.learn.precision import autocast, half_type
 from geodamage.learn.sampling import Crops, batches
@@ -100,7 +101,7 @@ class Trainer:
         began = time.monotonic() - state.seconds
         progress = team.agree(schedule.progress(state.step, state.seconds))
         state.stopped_by = "" if progress < 1 else "schedule"
-        with progress_bar("train", 100, unit="%") as bar:
+        with progress_bar("train", 100, unit="%") as bar, reusing_memory():
             while not state.stopped_by:
                 losses: list[Tensor] = []
                 torch.manual_seed(crops.seed + state.step * team.size + team.rank)
@@ -108,6 +109,8 @@ class Trainer:
                 while len(losses) < schedule.epoch_steps and progress < 1:
                     losses.append(self.step(*next(stream), rate_factor(progress)))
                     progress = team.agree(schedule.progress(state.step, time.monotonic() - began))
+                    rate = state.step * self.batch_size * team.size / (time.monotonic() - began)
+                    bar.set_postfix_str(f"{rate:.1f} crops/s", refresh=False)
                     bar.update(100 * progress - bar.n)
                 self._close_epoch(
                     torch.stack(losses).mean().item(), examples, schedule, progress, began

@@ -104,8 +104,7 @@ def run_training(
         f"Training {card.arch} on {card.encoder} for {', '.join(card.classes)} on {team.device}: "
         f"{len(crops.tiles)} tiles, and {len(cells)} squares of ground held out."
     )
-    spare_cores = 0 if team.device.type == "cpu" else min(12, thread_count() // team.size - 1)
-    workers = max(0, spare_cores) if limits.workers is None else limits.workers
+    workers = loader_count(team) if limits.workers is None else limits.workers
     trainer.fit(
         crops, examples, schedule, workers, lambda: checkpoint.save(trainer) if team.leads else None
     )
@@ -122,6 +121,11 @@ def run_training(
         torch.backends.cudnn.benchmark = False
         model.card = tuned_card(model, crops, cells, tuning_pixels)
     return model, state
+
+
+def loader_count(team: Team) -> int:
+    """On a CPU, every core is better spent on the network."""
+    return 0 if team.device.type == "cpu" else max(0, min(12, thread_count() // team.size - 1))
 
 
 def _split(

@@ -23,7 +23,7 @@ def tuned_card(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -
     """Spend about so many pixels of inference on each measurement."""
     model.eval()
     card, measured = model.card, {}
-    cells = sorted(cells, key=lambda cell: -cell.scene.shapes.runs(cell.box).area)
+    cells = sorted(cells, key=_evenness)
     if card.input_size is None and crops.size < LARGE_WINDOW:
         few = cells[: max(1, pixels // LARGE_WINDOW**2)]
         small, large = (
@@ -47,6 +47,11 @@ def tuned_card(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -
     measured["precision"] = {"fp32": exact.mean_f1, "int8": rounded.mean_f1}
     training = card.training | {"measured_f1": measured}
     return replace(card, int8=_holds(exact, rounded), input_ranges=ranges, training=training)
+
+
+def _evenness(cell: Cell) -> int:
+    """A cell that is half object and half background tells the most."""
+    return abs(2 * cell.scene.shapes.runs(cell.box).area - cell.box.area)
 
 
 def _holds(reference: Score, shortcut: Score) -> bool:

@@ -164,8 +164,10 @@ def staged_package(path: Path, provenance: Provenance) -> Iterator[PackageWriter
 
 
 def _require_closed(path: Path) -> None:
+    """An editor's log, applied to a replaced file, would corrupt it."""
     log = Path(f"{path}-wal")
-    require(
-        not (log.exists() and log.stat().st_size),
-        f"{path} has edits pending in another program. Close it there first.",
-    )
+    if log.exists() and path.exists():
+        # The last to close a database folds the log in and removes it.
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA schema_version")
+    require(not log.exists(), f"{path} is open in another program. Close it there first.")

@@ -1,0 +1,1 @@
+"""Timings of every command and of its peers. Run with `make bench`."""
