@@ -9,7 +9,7 @@ BOUNDARY       ?= sample_data/test/boundaries.gpkg
 OUT            ?= build/demo
 MODEL          ?= $(OUT)/model.safetensors
 RESOLUTION     ?= 0.05
-TRAIN_OPTIONS  ?= --max-minutes 2.5
+TRAIN_OPTIONS  ?= --encoder resnet18 --lr 0.001 --max-minutes 2.5
 MIN_F1         ?= 0.85
 
 PYTHON ?= python3

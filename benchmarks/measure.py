@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 API_CALL = """
@@ -41,6 +42,10 @@ def measure(*command: object, **environment: str) -> Timing:
     *lines, figures = done.stdout.splitlines()
     starts = [index for index, line in enumerate(lines) if line.startswith("{")]
     return Timing(*json.loads(figures), json.loads("".join(lines[starts[-1] :])) if starts else {})
+
+
+def best_of(count: int, timed: Callable[[], Timing]) -> Timing:
+    return min((timed() for _ in range(count)), key=lambda timing: timing.call)
 
 
 def through_cli(name: str, source: object, output: object, **options: Any) -> Timing:

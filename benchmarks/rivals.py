@@ -84,7 +84,7 @@ def predict(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Ro
 
 def prepare(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
     threads, size = thread_count(), megapixels(MEDIUM)
-    options = f"TILED=YES BLOCKXSIZE=512 BLOCKYSIZE=512 COMPRESS=DEFLATE ZLEVEL=1 PREDICTOR=2 NUM_THREADS={threads}"
+    options = f"TILED=YES BLOCKXSIZE=512 BLOCKYSIZE=512 COMPRESS=ZSTD ZSTD_LEVEL=1 INTERLEAVE=BAND PREDICTOR=2 NUM_THREADS={threads}"
     for label, in_degrees in (("resampling", False), ("reprojecting", True)):
         source = inputs.raw(MEDIUM, in_degrees)
         ours = through_cli("prepare", source, out / "ours.tif")

@@ -10,9 +10,9 @@ TILE_SIZE = 512
 TILE_STRIDE = 128
 
 ARCH = "unet"
-ENCODER = "resnet18"
+ENCODER = "convnext_tiny.fb_in22k"
 VAL_SHARE = 0.15
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 4e-4
 
 DEVICE = "auto"
 PRECISION = "auto"

@@ -30,8 +30,9 @@ def paint(canvas: Pixels, canvas_box: Box, patch: Pixels, patch_box: Box) -> Non
     rgb, valid = patch[0][out_of], patch[1][out_of]
     if valid.all():
         canvas[0][into], canvas[1][into] = rgb, True
-    else:
-        np.copyto(canvas[0][into], rgb, where=valid[..., None])
+    elif valid.any():
+        if rgb.size:
+            cv2.copyTo(rgb, valid.view(np.uint8), canvas[0][into])
         canvas[1][into] |= valid
 
 
@@ -64,19 +65,18 @@ class Mosaic:
         rgb, state = np.zeros((*box.shape, 3 * colours), np.uint8), np.zeros(box.shape, np.uint8)
         for index in touching(self.places, box):
             place = Box(*self.places[index].tolist())
-            shared = place & box
-            found = self.sources[index].read(shared.shift(-place.left, -place.top), colours)
-            if found is None:
-                continue
-            at = shared.within(box)
-            if not state[at].any():
-                if shared == box:
-                    rgb, state = found
+            local = box.shift(-place.left, -place.top)
+            wanted = (place & box).shift(-place.left, -place.top)
+            for piece, (new_rgb, new_state) in self.sources[index].pieces(wanted, colours):
+                into, out_of = (piece & local).within(local), (piece & local).within(piece)
+                if state[into].any():
+                    wins = (new_state[out_of] == VALID) | (state[into] == EMPTY)
+                    rgb[into][wins], state[into][wins] = (
+                        new_rgb[out_of][wins],
+                        new_state[out_of][wins],
+                    )
                 else:
-                    rgb[at], state[at] = found
-            else:
-                wins = (found[1] == VALID) | (state[at] == EMPTY)
-                rgb[at][wins], state[at][wins] = found[0][wins], found[1][wins]
+                    rgb[into], state[into] = new_rgb[out_of], new_state[out_of]
         return rgb, state
 
     def _enclosed_patches(self, box: Box) -> np.ndarray:

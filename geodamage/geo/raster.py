@@ -32,7 +32,7 @@ _strip_locks: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
 @contextmanager
 def raster_session(threads: int = 1, strip_bytes: int = 0) -> Iterator[None]:
     """Bound GDAL's cache, which otherwise grows to 5% of memory, and close all files after."""
-    cache = (16 + 16 * threads << 20) + min(strip_bytes, MAX_STRIP_CACHE)
+    cache = (16 + 4 * threads << 20) + min(strip_bytes, MAX_STRIP_CACHE)
     opencv_threads = cv2.getNumThreads()
     cv2.setNumThreads(1)  # blocks are already parallel
     try:
@@ -75,6 +75,7 @@ class Raster:
     stamp: str
     tags: dict[str, str]
     strip_row_bytes: int  # 0 for a tiled file
+    tile_side: int  # the unit to decode in, or 0 for a file in strips
 
     @classmethod
     def describe(cls, path: str, dataset: DatasetReader) -> "Raster":
@@ -87,6 +88,7 @@ class Raster:
             stamp(*dataset.files, *_projection_files(path)) if local else uuid.uuid4().hex,
             dataset.tags(),
             in_strips * dataset.width * (dataset.count + 1) * _item_size(dataset),
+            0 if in_strips else 256 if dataset.block_shapes[0] == (256, 256) else 512,
         )
 
     @contextmanager

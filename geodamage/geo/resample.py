@@ -5,6 +5,7 @@ worked out from exact coordinates, so no error builds up from one cell to the ne
 """
 
 import math
+from functools import cache
 
 import cv2
 import numpy as np
@@ -67,6 +68,11 @@ def _steps(matrix: np.ndarray) -> np.ndarray:
 
 def _spread_into_gaps(rgb: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Give invalid pixels the nearest valid colour, so that no collar bleeds into the image."""
+    left, top, width, height = cv2.boundingRect(valid.view(np.uint8))
+    inner = np.s_[top : top + height, left : left + width]
+    if valid[inner].all():  # the plain edge of an image
+        below, right = valid.shape[0] - top - height, valid.shape[1] - left - width
+        return cv2.copyMakeBorder(rgb[inner], top, below, left, right, cv2.BORDER_REPLICATE)
     gaps = ~valid
     _, nearest = cv2.distanceTransformWithLabels(
         gaps.view(np.uint8), cv2.DIST_C, 3, labelType=cv2.DIST_LABEL_PIXEL
@@ -77,18 +83,37 @@ def _spread_into_gaps(rgb: np.ndarray, valid: np.ndarray) -> np.ndarray:
 
 
 def _interpolate(rgb: np.ndarray, matrix: np.ndarray, cell: Box, method: str) -> np.ndarray:
-    """Pillow scales with GDAL's kernel and no aliasing; OpenCV does what rotation is left."""
+    """Both ways give the kernel that GDAL uses, widened when shrinking so that nothing aliases."""
     scaling, turning = KERNELS[method]
     (a, b, left), (d, e, top) = matrix
     if a > 0 and e > 0 and max(abs(b), abs(d)) * cell.width < ALIGNMENT_TOLERANCE:
         source_box = (left, top, left + a * cell.width, top + e * cell.height)
         return np.asarray(Image.fromarray(rgb).resize(cell.shape[::-1], scaling, source_box))
-    if _steps(matrix).max() > 1.05 and method != "nearest":
-        size = np.array(rgb.shape[1::-1])
-        smaller = np.rint(size / _steps(matrix).clip(1)).astype(int)
-        rgb = np.asarray(Image.fromarray(rgb).resize(tuple(smaller), scaling))
-        matrix = matrix * (smaller / size)[:, None]
+    only_moves_pixels = np.allclose(matrix, matrix.round(), atol=1e-4, rtol=0)
+    if method != "nearest" and not (only_moves_pixels and _steps(matrix).max() < 1.01):
+        across, down = (_prefilter(round(max(step, 1), 2), method) for step in _steps(matrix))
+        rgb = cv2.sepFilter2D(rgb, -1, across, down, borderType=cv2.BORDER_REPLICATE)
     return _warp(rgb, matrix, cell, turning)
+
+
+@cache
+def _prefilter(step: float, method: str) -> np.ndarray:
+    """Taps that, followed by OpenCV's own kernel, come closest to GDAL's at this scale."""
+    taps = np.arange(-math.ceil(2 * step), math.ceil(2 * step) + 1)
+    x = np.linspace(taps[0] - 2, taps[-1] + 2, 20 * len(taps))
+    opencv, gdal = abs(x[:, None] - taps), abs(x / step)
+    if method == "cubic":
+        opencv, gdal = _cubic(opencv, -0.75), _cubic(gdal, -0.5)
+    else:
+        opencv, gdal = (1 - opencv).clip(0), (1 - gdal).clip(0)
+    weights = np.linalg.lstsq(opencv, gdal)[0]
+    return (weights / weights.sum()).astype(np.float32)
+
+
+def _cubic(x: np.ndarray, a: float) -> np.ndarray:
+    """Keys's cubic convolution kernel."""
+    near, far = ((a + 2) * x - a - 3) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
 
 
 def _warp(pixels: np.ndarray, matrix: np.ndarray, cell: Box, kernel: int) -> np.ndarray:

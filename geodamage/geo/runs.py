@@ -27,7 +27,11 @@ class Runs:
 
     @classmethod
     def from_mask(cls, box: Box, mask: np.ndarray) -> "Runs":
-        changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False, append=False))
+        flat = mask.ravel()
+        inner = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+        changes = np.concatenate(
+            [np.flatnonzero(flat[:1]), inner, np.flatnonzero(flat[-1:]) + flat.size]
+        )
         return cls(box, changes[::2], changes[1::2], np.zeros(len(changes) // 2, int))
 
     @property

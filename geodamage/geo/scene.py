@@ -1,6 +1,6 @@
 """An image seen on a grid: RGB and validity for any box."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
@@ -106,6 +106,14 @@ class Scene:
             for m in self.mosaics
             for source in m.sources
         )
+
+    def blocks(self) -> Iterator[Box]:
+        """Boxes in an order that decodes the files once: down narrow columns, unless in strips."""
+        whole = self.grid.box
+        width = whole.width if self.strip_bytes(1) else 4096
+        for left in range(0, whole.width, width):
+            for top in range(0, whole.height, CELL):
+                yield from (Box(left, top, left + width, top + CELL) & whole).split(4096)
 
     def no_pixels_error(self) -> InputError:
         where = "" if self.boundary is None else " inside the boundary"

@@ -1,8 +1,9 @@
 """One image file as 8-bit RGB and validity, whatever its bands, depth and kind of mask."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import cv2
@@ -21,10 +22,11 @@ DATE_TAGS = ("ACQUISITIONDATETIME", "ACQUISITION_DATE", "EXIF_DateTimeOriginal",
 # DOUBTFUL pixels hold a nodata value that is also a real colour, black or white.
 EMPTY, VALID, DOUBTFUL = 0, 1, 2
 
+Decoded = tuple[np.ndarray, np.ndarray]
 Masking = Literal["none", "mask", "alpha", "nodata"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     raster: Raster
     bands: tuple[int, ...]
@@ -52,11 +54,19 @@ class Source:
         found = re.search(r"([12]\d{3})[:/-](\d\d)[:/-](\d\d)", text)
         return "-".join(found.groups()) if found else None
 
-    def read(self, box: Box, colours: bool = True) -> tuple[np.ndarray, np.ndarray] | None:
-        """RGB and each pixel's state, or None where nothing is stored.
+    def pieces(self, box: Box, colours: bool) -> Iterator[tuple[Box, Decoded]]:
+        """Boxes that cover what is stored in `box`, each with its RGB and its pixels' state.
 
-        Without `colours`, the RGB has no channels, and is decoded only if the state needs it.
+        Without `colours`, the RGB has no channels. The arrays are shared: do not change them.
         """
+        if side := self.raster.tile_side:
+            cells = (cell & self.raster.grid.box for cell in box.cells(side))
+            found = ((cell, _decoded_tile(self, cell, colours)) for cell in cells)
+            yield from ((cell, decoded) for cell, decoded in found if decoded)
+        elif decoded := self.decode(box, colours):
+            yield box, decoded
+
+    def decode(self, box: Box, colours: bool) -> Decoded | None:
         with self.raster.opened() as dataset:
             if self.masking in ("alpha", "nodata") and is_unwritten(dataset, box):
                 return None
@@ -85,6 +95,10 @@ class Source:
             return pixels
         scaled = np.nan_to_num(pixels.clip(0, self.white).astype(np.float32)) * (255 / self.white)
         return np.rint(scaled).astype(np.uint8)
+
+
+# Neighbouring reads overlap, and GDAL's own cache is not shared between threads.
+_decoded_tile = lru_cache(maxsize=64)(Source.decode)
 
 
 def _colour_bands(

@@ -8,25 +8,14 @@ A region that reaches a block's edge waits, as corners, until its other parts ar
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import shapely
 
 from geodamage.geo.box import Box
 from geodamage.geo.groups import connected_groups
+from geodamage.geo.labelling import CORNER, Labelling
 
 BLOCK = 2048
-
-CORNER = np.dtype(
-    [
-        ("x", "i4"),
-        ("y", "i4"),
-        ("region", "i4"),
-        ("right", "?"),  # its level edge runs to the right
-        ("down", "?"),  # its upright edge runs down
-        ("above", "?"),  # its level edge lies above the region
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -68,8 +57,16 @@ def trace_block(
     box: Box, mask: np.ndarray, values: np.ndarray | None = None
 ) -> tuple[Regions, Fragments]:
     """The regions wholly inside one of `trace_blocks`, and the fragments to `join` later."""
-    labels, pixels, totals = _label(mask, values)
-    corners, seams = _corners(box, mask, labels), _seams(box, labels)
+    if values is None and mask.all():  # most blocks of a coverage: no outline, only seams
+        x, y = np.array([box.left, box.right - 1, box.left]), [box.top, box.top, box.bottom - 1]
+        seams, area = np.column_stack([x, y, x * 0]), np.array([mask[1:, 1:].size])
+        return join([]), Fragments(np.empty(0, CORNER), area, area * 0, seams)
+    labelling = Labelling(mask)
+    pixels, totals = labelling.sums(values)
+    corners, seams = labelling.corners(), labelling.seams()
+    corners["x"] += box.left
+    corners["y"] += box.top
+    seams[:, :2] += box[:2]
     is_open = np.zeros(len(pixels), bool)
     is_open[seams[:, 2]] = True
     number = np.where(is_open, np.cumsum(is_open), np.cumsum(~is_open)) - 1
@@ -103,52 +100,6 @@ def _twins(seams: np.ndarray) -> np.ndarray:
     x, y, region = seams[np.lexsort(seams.T[:2])].T
     same = (x[1:] == x[:-1]) & (y[1:] == y[:-1])
     return np.column_stack([region[1:][same], region[:-1][same]])
-
-
-def _label(
-    mask: np.ndarray, values: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Labels from 1, and sums per region over the pixels that the block owns."""
-    if not mask.any():
-        return np.broadcast_to(0, mask.shape), np.empty(0), np.empty(0)
-    if values is None and mask.all():
-        return np.broadcast_to(1, mask.shape), np.array([mask[1:, 1:].size]), np.zeros(1)
-    count, labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
-    owned = mask.copy()
-    owned[0] = owned[:, 0] = False
-    region = labels[owned]
-    totals = np.zeros(count) if values is None else np.bincount(region, values[owned], count)
-    return labels, np.bincount(region, minlength=count)[1:], totals[1:]
-
-
-def _seams(box: Box, labels: np.ndarray) -> np.ndarray:
-    """The first pixel of each run along the four sides."""
-    found = []
-    for side in (0, box.height - 1):
-        x = np.flatnonzero(np.diff(np.sign(labels[side]), prepend=0) > 0)
-        found.append(np.column_stack([x, np.full_like(x, side), labels[side, x]]))
-    for side in (0, box.width - 1):
-        y = np.flatnonzero(np.diff(np.sign(labels[:, side]), prepend=0) > 0)
-        found.append(np.column_stack([np.full_like(y, side), y, labels[y, side]]))
-    return np.vstack(found) + np.array([box.left, box.top, -1])
-
-
-def _corners(box: Box, mask: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    steps = np.diff(mask.view(np.int8), axis=1)
-    y, x = np.divmod(np.flatnonzero(steps[1:] != steps[:-1]), box.width - 1)
-    around = {(down, right): labels[y + down, x + right] for down in (0, 1) for right in (0, 1)}
-    found = []
-    for (down, right), own in around.items():
-        beside, over = around[down, 1 - right], around[1 - down, right]
-        convex = (own > 0) & (beside == 0) & (over == 0)
-        concave = (own == 0) & (beside > 0) & (over > 0) & (around[1 - down, 1 - right] > 0)
-        at = np.flatnonzero(convex | concave)
-        corners = np.empty(len(at), CORNER)
-        corners["x"], corners["y"] = x[at] + box.left + 1, y[at] + box.top + 1
-        corners["region"] = np.maximum(own[at], beside[at]) - 1
-        corners["right"], corners["down"], corners["above"] = right, down, convex[at] == down
-        found.append(corners)
-    return np.concatenate(found)
 
 
 def _link(corners: np.ndarray, pixels: np.ndarray, totals: np.ndarray) -> Regions:

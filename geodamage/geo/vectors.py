@@ -3,6 +3,7 @@
 import re
 import unicodedata
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -54,6 +55,11 @@ class ClassRule:
 class Layer:
     path: str
     name: str
+    member: str = ""  # its file within a zip
+
+    @property
+    def address(self) -> str:
+        return _address(self.path, self.member)
 
     def __str__(self) -> str:
         return self.path if self.name == Path(self.path).stem else f"{self.path}:{self.name}"
@@ -61,7 +67,7 @@ class Layer:
     @cached_property
     def info(self) -> dict[str, Any]:
         with _reading(self.path):
-            return pyogrio.read_info(self.path, layer=self.name)
+            return pyogrio.read_info(self.address, layer=self.name)
 
     @cached_property
     def crs(self) -> str:
@@ -72,7 +78,7 @@ class Layer:
         class_field = None if rule is None else self._class_field(info, rule)
         with _reading(self.path):
             _, fids, wkb, values = pyogrio.raw.read(
-                self.path,
+                self.address,
                 layer=self.name,
                 columns=[class_field] if class_field else [],
                 force_2d=True,
@@ -144,17 +150,35 @@ def _reading(path: str) -> Iterator[None]:
         # What pyogrio warns of, such as dropping M values, is what we want.
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (DataSourceError, DataLayerError, UnicodeError) as error:
+    except (DataSourceError, DataLayerError, UnicodeError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} cannot be read as polygons. Export it again. ({error})"
         ) from error
 
 
+def _address(path: str, member: str) -> str:
+    return f"/vsizip/{{{path}}}/{member}" if member else path
+
+
+def _members(path: str) -> list[str]:
+    """GDAL looks only at the top of a zip, and people zip whole folders."""
+    if not path.lower().endswith(".zip") or not zipfile.is_zipfile(path):
+        return [""]
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    found = (re.match(r".*?\.(gdb(?=/)|(shp|gpkg|geojson|kml)$)", name, re.I) for name in names)
+    return sorted({match[0] for match in found if match}) or [""]
+
+
 def polygon_layers(path: str) -> list[Layer]:
     with _reading(path):
-        listed = pyogrio.list_layers(path)
-    flat = re.compile("Point|LineString")
-    return [Layer(path, name) for name, kind in listed if kind and not flat.search(kind)]
+        listed = {member: pyogrio.list_layers(_address(path, member)) for member in _members(path)}
+    return [
+        Layer(path, name, member)
+        for member, layers in listed.items()
+        for name, kind in layers
+        if kind and not re.search("Point|LineString", kind)
+    ]
 
 
 def _exact_key(name: str) -> str:

@@ -10,6 +10,7 @@ from geodamage.geo.box import Box
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.raster import raster_session
+from geodamage.geo.resample import CELL
 from geodamage.geo.scene import Scene
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import (
@@ -25,7 +26,6 @@ from geodamage.store import geotiff
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import staged
 
-BLOCK = 2048
 BYTES_PER_PIXEL = 1.5
 
 
@@ -84,12 +84,12 @@ def _write(
 
     def tiles() -> Iterator[geotiff.Tile]:
         with progress_bar(scene.name, scene.grid.box.area) as bar:
-            for block, found in Workers(threads).map(read, scene.grid.box.split(BLOCK)):
+            for block, found in Workers(threads).map(read, scene.blocks()):
                 yield from found
                 bar.update(block.area)
 
     tags = geotiff.scene_tags(scene) | {TAG: provenance.text}
-    with raster_session(threads, scene.strip_bytes(2 * BLOCK)), staged(path) as draft:
+    with raster_session(threads, scene.strip_bytes(3 * CELL)), staged(path) as draft:
         if not geotiff.write_image(
             draft, scene.grid, tiles(), tags, **{"num_threads": threads, **options}
         ):

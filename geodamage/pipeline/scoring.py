@@ -13,7 +13,7 @@ from geodamage.geo.runs import Runs
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 
-BLOCK = 8192
+BLOCK = 4096
 # An object is found, or a detection true, when the other side covers this much of it.
 OBJECT_OVERLAP = 0.5
 

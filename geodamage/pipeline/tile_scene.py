@@ -23,7 +23,6 @@ from geodamage.store.dataset import IMAGE, RECORD, SceneRecord, write_labels
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import staged, write_json
 
-BLOCK = 2048
 STORED_TILE = 256  # training reads small windows at random
 
 
@@ -36,7 +35,7 @@ def write_scene(
     provenance: Provenance,
     threads: int,
 ) -> None:
-    with raster_session(threads, scene.strip_bytes(2 * BLOCK)), staged(path) as draft:
+    with raster_session(threads, scene.strip_bytes(3 * CELL)), staged(path) as draft:
         labelled, background = choose_tiles(
             scene, objects.geometries[np.isin(objects.classes, classes)], rule
         )
@@ -90,7 +89,7 @@ def _write_imagery(
         return found
 
     def stored() -> Iterator[geotiff.Tile]:
-        blocks = [block for block in scene.grid.box.split(BLOCK) if len(touching(tiles, block))]
+        blocks = [block for block in scene.blocks() if len(touching(tiles, block))]
         with progress_bar(scene.name, sum(block.area for block in blocks)) as bar:
             for block, cells in zip(blocks, Workers(threads).map(read, blocks), strict=True):
                 for pixels, near, sums in cells:

@@ -1,7 +1,8 @@
 """Tiled, sparse GeoTIFFs, written block by block."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,9 @@ CREATION = {
     "bigtiff": "if_safer",
 }
 
+# On imagery, ZSTD band by band writes 7 times and reads 3 times as fast, and is 8% larger.
+IMAGERY = {"compress": "zstd", "zstd_level": 1, "predictor": 2, "interleave": "band"}
+
 
 class Tile(NamedTuple):
     box: Box
@@ -49,7 +53,7 @@ def image_tiles(box: Box, rgb: np.ndarray, valid: np.ndarray, size: int = TILE) 
 def write_image(
     path: Path, grid: Grid, tiles: Iterable[Tile], tags: Mapping[str, str], **options: Any
 ) -> int:
-    options = {"photometric": "rgb", "predictor": 2} | options
+    options = {"photometric": "rgb"} | ({} if "compress" in options else IMAGERY) | options
     return write_geotiff(path, grid, tiles, tags, [(None, {})] * 3, **options)
 
 
@@ -69,7 +73,7 @@ def write_geotiff(
         "transform": grid.transform,
     }
     options = CREATION | {"blockxsize": TILE, "blockysize": TILE} | options
-    stored, masked, count = [], [], 0
+    stored, masked, count = array("i"), array("i"), 0
     with (
         rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True),
         rasterio.open(
@@ -82,10 +86,10 @@ def write_geotiff(
             out.update_tags(index, **band_tags)
         for count, tile in enumerate(tiles, 1):  # noqa: B007
             out.write(tile.bands, window=tile.box.window)
-            stored += _first_pixel(tile.box, tile.bands[0] != (out.nodata or 0))
+            stored.extend(_witnesses(tile.box, tile.bands, out.nodata or 0))
             if tile.mask is not None:
                 out.write_mask(tile.mask, window=tile.box.window)
-                masked += _first_pixel(tile.box, tile.mask > 0)
+                masked.extend(_witnesses(tile.box, tile.mask[None], 0))
     if Path(f"{path}.aux.xml").exists():
         raise InputError("GeoTIFF cannot hold this image's CRS. Run prepare with --dst-crs.")
     _verify(path, 1, stored)
@@ -93,12 +97,16 @@ def write_geotiff(
     return count
 
 
-def _first_pixel(box: Box, content: np.ndarray) -> list[tuple[int, int]]:
-    row, column = divmod(int(content.argmax()), box.width)
-    return [(box.top + row, box.left + column)] if content[row, column] else []
+def _witnesses(box: Box, bands: np.ndarray, unstored: float) -> Iterator[int]:
+    """Band, row and column of a pixel in each band that obliges GDAL to store its tile."""
+    for band, plane in enumerate(bands, 1):
+        first = 0 if plane[0, 0] != unstored else int((plane != int(unstored)).argmax())
+        row, column = divmod(first, box.width)
+        if plane[row, column] != unstored:
+            yield from (band, box.top + row, box.left + column)
 
 
-def _verify(path: Path, directory: int, pixels: list[tuple[int, int]]) -> None:
+def _verify(path: Path, directory: int, pixels: Sequence[int]) -> None:
     """A write that fails while rasterio closes the file raises nothing, so look for the tiles."""
     if not pixels:
         return
@@ -107,10 +115,10 @@ def _verify(path: Path, directory: int, pixels: list[tuple[int, int]]) -> None:
         dataset = rasterio.open(f"GTIFF_DIR:{directory}:{path}")
     with dataset:
         height, width = dataset.block_shapes[0]
-        for row, column in pixels:
+        for band, row, column in zip(pixels[::3], pixels[1::3], pixels[2::3], strict=True):
             block = f"{column // width}_{row // height}"
             start, length = (
-                dataset.get_tag_item(f"BLOCK_{k}_{block}", "TIFF", 1) for k in ("OFFSET", "SIZE")
+                dataset.get_tag_item(f"BLOCK_{k}_{block}", "TIFF", band) for k in ("OFFSET", "SIZE")
             )
             if not start or int(start) + int(length) > size:
                 raise OSError("part of the file is missing")

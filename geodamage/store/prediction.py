@@ -124,6 +124,8 @@ class Prediction:
                 return None
             scores = np.full((len(self.bands), *box.shape), NODATA, np.uint8)
             dataset.read(window=inside.window, out=scores[:, *inside.within(box)])
+        if scores.max() <= 100:
+            return scores, np.ones(box.shape, bool)
         known = scores != NODATA
         scores *= known
         require(
