@@ -5,9 +5,11 @@ Our times are whole processes. A Python peer's time is its call alone, without i
 
 import os
 import shutil
+import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,7 +18,7 @@ import rasterio
 
 from benchmarks.commands import Row
 from benchmarks.inputs import Inputs, megapixels
-from benchmarks.measure import Timing, measure, through_cli
+from benchmarks.measure import Timing, best_of, measure, through_cli
 from geodamage.geo.blocks import thread_count
 
 SCRIPTS = Path(__file__).parent / "peers"
@@ -30,12 +32,18 @@ class Peers:
     def script(self, name: str, *arguments: object) -> Timing:
         return measure(self.folder / "bin/python", SCRIPTS / f"{name}.py", *arguments)
 
-    def gdal(self, tool: str, *arguments: object) -> Timing:
-        own = self.folder / "gdal"
-        if not own.exists():
-            return measure(shutil.which(tool) or f"{tool}.py", *arguments)
+    def gdals(self, tool: str) -> dict[str, Callable[..., Timing]]:
+        """By version: the system's GDAL, and the one installed with the peers. They differ a lot."""
+        own, found = self.folder / "gdal", {}
         data = {"PROJ_DATA": str(own / "share/proj"), "GDAL_DATA": str(own / "share/gdal")}
-        return measure(own / "bin" / tool, *arguments, **data)
+        for folder, environment in ((None, {}), (own / "bin", data)):
+            if warp := shutil.which("gdalwarp", path=folder):
+                version = (
+                    subprocess.check_output([warp, "--version"], text=True).split()[1].rstrip(",")
+                )
+                program = shutil.which(tool, path=folder) or shutil.which(f"{tool}.py", path=folder)
+                found[version] = partial(measure, program, **environment)
+        return found
 
 
 def _row(tool: str, seconds: float, timing: Timing, size: float, **more: object) -> Row:
@@ -87,23 +95,28 @@ def prepare(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Ro
     options = f"TILED=YES BLOCKXSIZE=512 BLOCKYSIZE=512 COMPRESS=ZSTD ZSTD_LEVEL=1 INTERLEAVE=BAND PREDICTOR=2 NUM_THREADS={threads}"
     for label, in_degrees in (("resampling", False), ("reprojecting", True)):
         source = inputs.raw(MEDIUM, in_degrees)
-        ours = through_cli("prepare", source, out / "ours.tif")
+        ours = best_of(3, partial(through_cli, "prepare", source, out / "ours.tif"))
         with rasterio.open(out / "ours.tif") as dataset:
             grid = ["-t_srs", dataset.crs, "-te", *dataset.bounds, "-tr", 0.05, 0.05]
-        theirs = peers.gdal(
-            "gdalwarp", "-q", "-overwrite", "-multi", "-r", "cubic", "-wo", f"NUM_THREADS={threads}", *grid,
-            *(word for option in options.split() for word in ("-co", option)), source, out / "theirs.tif",
-        )  # fmt: skip
-        difference = _mean_difference(out / "ours.tif", out / "theirs.tif")
-        yield _row(f"gdalwarp, {label}", theirs.wall, theirs, size, ratio="", difference="")
-        yield _row(
-            f"geodamage, {label}",
-            ours.wall,
-            ours,
-            size,
-            ratio=f"{theirs.wall / ours.wall:.1f}x",
-            difference=difference,
-        )
+        flags = [
+            "-q",
+            "-overwrite",
+            "-multi",
+            "-r",
+            "cubic",
+            "-wo",
+            f"NUM_THREADS={threads}",
+            *grid,
+        ]
+        flags += [word for option in options.split() for word in ("-co", option)]
+        yield _row(f"geodamage, {label}", ours.wall, ours, size, ratio="", difference="")
+        for version, run in peers.gdals("gdalwarp").items():
+            theirs = best_of(3, partial(run, *flags, source, out / "theirs.tif"))
+            more = {
+                "ratio": f"{theirs.wall / ours.wall:.1f}x",
+                "difference": _mean_difference(out / "ours.tif", out / "theirs.tif"),
+            }
+            yield _row(f"gdalwarp {version}, {label}", theirs.wall, theirs, size, **more)
 
 
 def _mean_difference(first: Path, second: Path) -> float:
@@ -120,7 +133,7 @@ def tile(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
     repeats = (3, 3)  # one file per tile fills a disk quickly
     image, labels, size = inputs.image(repeats), inputs.labels(repeats), megapixels(repeats)
     theirs = peers.script("tile", image, labels, out / "theirs")
-    ours = through_cli("tile", image, out / "ours", labels=labels)
+    ours = best_of(3, partial(through_cli, "tile", image, out / "ours", labels=labels))
     for tool, timing, folder in (("geoai", theirs, "theirs"), ("geodamage", ours, "ours")):
         disk = sum(path.stat().st_size for path in (out / folder).rglob("*"))
         more = {
@@ -137,15 +150,25 @@ def vectorize(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[
         ("a million regions", (5, 4), True),
     ):
         mask, size = inputs.prediction(repeats, noisy, as_mask=True), megapixels(repeats)
-        timings = {
-            "gdal_polygonize": peers.gdal(
-                "gdal_polygonize", "-q", "-mask", mask, mask, "-of", "GPKG", out / f"{label}.gpkg"
-            ),
-            "geoai": peers.script("vectorize", mask, out / "geoai.gpkg"),
-            "geodamage": through_cli(
-                "vectorize", inputs.prediction(repeats, noisy), out / "ours.gpkg"
-            ),
+        tries, scores = 1 if noisy else 3, inputs.prediction(repeats, noisy)
+        ours = best_of(tries, partial(_afresh, out, through_cli, "vectorize", scores))
+        yield _row(f"geodamage, {label}", ours.wall, ours, size, ratio="")
+        tools = {
+            f"gdal_polygonize {version}": partial(run, "-q", "-mask", mask, mask, "-of", "GPKG")
+            for version, run in peers.gdals("gdal_polygonize").items()
         }
-        for tool, timing in timings.items():
-            ratio = timings["gdal_polygonize"].call / timing.call
-            yield _row(f"{tool}, {label}", timing.call, timing, size, ratio=f"{ratio:.1f}x")
+        tools |= {} if noisy else {"geoai": partial(peers.script, "vectorize", mask)}
+        for tool, run in tools.items():
+            theirs = best_of(tries, partial(_afresh, out, run))
+            yield _row(
+                f"{tool}, {label}",
+                theirs.call,
+                theirs,
+                size,
+                ratio=f"{theirs.call / ours.wall:.1f}x",
+            )
+
+
+def _afresh(out: Path, run: Callable[..., Timing], *arguments: object) -> Timing:
+    (out / "polygons.gpkg").unlink(missing_ok=True)
+    return run(*arguments, out / "polygons.gpkg")

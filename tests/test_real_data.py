@@ -34,7 +34,7 @@ def test_awkward_rasters_keep_their_valid_area(real_data, name):
         assert np.count_nonzero(prepared.read_masks(1)) * 1.1**2 == pytest.approx(
             np.count_nonzero(valid), rel=0.02
         )
-        assert prepared.read(masked=True).std() > 5
+        assert prepared.read(masked=True).mean() > 30
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,7 @@
 
 import re
 import unicodedata
-import warnings
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +11,12 @@ from typing import Any
 import numpy as np
 import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.errors import InputError, require
 from geodamage.geo.crs import is_on_earth, parse_crs
 from geodamage.geo.files import PathLike, files_in, stamp
 from geodamage.geo.grid import Grid
+from geodamage.geo.layer_list import list_layers, reading
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, describe_extent
 from geodamage.geo.runs import expand
 from geodamage.progress import log
@@ -55,18 +52,14 @@ class ClassRule:
 class Layer:
     path: str
     name: str
-    member: str = ""  # its file within a zip
-
-    @property
-    def address(self) -> str:
-        return _address(self.path, self.member)
+    address: str
 
     def __str__(self) -> str:
         return self.path if self.name == Path(self.path).stem else f"{self.path}:{self.name}"
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        with _reading(self.path):
+        with reading(self.path):
             return pyogrio.read_info(self.address, layer=self.name)
 
     @cached_property
@@ -76,7 +69,7 @@ class Layer:
     def read(self, rule: ClassRule | None = None, **filters: Any) -> Polygons:
         info = self.info
         class_field = None if rule is None else self._class_field(info, rule)
-        with _reading(self.path):
+        with reading(self.path):
             _, fids, wkb, values = pyogrio.raw.read(
                 self.address,
                 layer=self.name,
@@ -144,40 +137,11 @@ def _single_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return geometries[keep], feature[keep]
 
 
-@contextmanager
-def _reading(path: str) -> Iterator[None]:
-    try:
-        # What pyogrio warns of, such as dropping M values, is what we want.
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (DataSourceError, DataLayerError, UnicodeError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{path} cannot be read as polygons. Export it again. ({error})"
-        ) from error
-
-
-def _address(path: str, member: str) -> str:
-    return f"/vsizip/{{{path}}}/{member}" if member else path
-
-
-def _members(path: str) -> list[str]:
-    """GDAL looks only at the top of a zip, and people zip whole folders."""
-    if not path.lower().endswith(".zip") or not zipfile.is_zipfile(path):
-        return [""]
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
-    found = (re.match(r".*?\.(gdb(?=/)|(shp|gpkg|geojson|kml)$)", name, re.I) for name in names)
-    return sorted({match[0] for match in found if match}) or [""]
-
-
 def polygon_layers(path: str) -> list[Layer]:
-    with _reading(path):
-        listed = {member: pyogrio.list_layers(_address(path, member)) for member in _members(path)}
     return [
-        Layer(path, name, member)
-        for member, layers in listed.items()
-        for name, kind in layers
-        if kind and not re.search("Point|LineString", kind)
+        Layer(path, name, address)
+        for name, kind, address in list_layers(path)
+        if kind and not re.search("point|linestring", kind, re.I)
     ]
 
 

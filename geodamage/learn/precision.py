@@ -67,9 +67,7 @@ class Int8Convolution(nn.Module):
         return inner._conv_forward(features, weight, inner.bias)
 
 
-def quantised(
-    model: Model, ranges: Mapping[str, Sequence[float]], weight_limit: int = 127
-) -> Model:
+def quantised(model: Model, ranges: Mapping[str, Sequence[float]], weight_limit: int) -> Model:
     model = copy.deepcopy(model)
     for name, (low, high) in ranges.items():
         convolution = model.network.get_submodule(name)

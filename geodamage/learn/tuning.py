@@ -15,6 +15,8 @@ from geodamage.store.card import Card
 LARGE_WINDOW = 1024
 PADDING = 32
 CALIBRATION_BATCHES, CALIBRATION_BATCH = 6, 2
+# The coarser of the two ranges that CPUs use for 8-bit weights.
+NARROW_WEIGHTS = 63
 # The F1 that a shortcut may cost on validation.
 TOLERANCE = 0.005
 
@@ -43,7 +45,7 @@ def tuned_card(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -
     ranges = measure_input_ranges(model, (batch.to(model.mean.device) for batch in samples))
     examples = read_examples(cells[: max(1, pixels // 4 // crops.size**2)], card, crops.size)
     exact = score(model, examples, 2, half=False)
-    rounded = score(quantised(model, ranges), examples, 2, half=False)
+    rounded = score(quantised(model, ranges, NARROW_WEIGHTS), examples, 2, half=False)
     measured["precision"] = {"fp32": exact.mean_f1, "int8": rounded.mean_f1}
     training = card.training | {"measured_f1": measured}
     return replace(card, int8=_holds(exact, rounded), input_ranges=ranges, training=training)

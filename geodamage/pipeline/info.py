@@ -12,9 +12,9 @@ from geodamage.geo.files import RASTER_SUFFIXES, PathLike, files_in
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import open_raster, raster_session
 from geodamage.geo.scene import Scene
-from geodamage.geo.vectors import CLASS_FIELDS, SUFFIXES, ClassRule, Layer, VectorSource
+from geodamage.geo.vectors import CLASS_FIELDS, SUFFIXES, ClassRule, VectorSource
 from geodamage.store.card import read_card
-from geodamage.store.damage import damage_totals, is_damage_file, read_coverage
+from geodamage.store.damage import damage_layer, damage_totals, is_damage_file, read_coverage
 from geodamage.store.dataset import MANIFEST, Dataset
 from geodamage.store.geotiff import valid_share
 from geodamage.store.prediction import NODATA, Prediction
@@ -167,7 +167,7 @@ def _damage(path: str) -> Facts:
     ]
     return {
         "kind": "damage",
-        "crs": crs_name(Layer(path, "damage").crs),
+        "crs": crs_name(damage_layer(path).crs),
         "classes": classes,
         "polygons": counts,
         "area_m2": areas,

@@ -10,11 +10,11 @@ from geodamage.geo.grid import Grid
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.geo.vectors import ClassRule, Layer, VectorSource
+from geodamage.geo.vectors import ClassRule, VectorSource
 from geodamage.pipeline.batch import find_images
 from geodamage.pipeline.scoring import Subject
 from geodamage.progress import log
-from geodamage.store.damage import DAMAGE, is_damage_file, read_coverage
+from geodamage.store.damage import damage_layer, is_damage_file, read_coverage
 
 Predicted = Callable[[Box], Polygons]
 
@@ -64,7 +64,7 @@ View = tuple[str, Grid, list[str], Shapes | Scene, Predicted]
 
 
 def _from_coverage(source: VectorSource) -> list[View]:
-    layer, coverages = Layer(source.path, DAMAGE), read_coverage(source.path)
+    layer, coverages = damage_layer(source.path), read_coverage(source.path)
     require(coverages, f"The coverage layer of {source.path} is empty. Vectorize again.")
     rule = source.rule or ClassRule()
     crs = layer.crs

@@ -122,8 +122,12 @@ def damage_totals(path: Path, classes: Sequence[str]) -> tuple[dict[str, int], d
 
 
 def is_damage_file(path: str) -> bool:
-    names = {layer.name for layer in polygon_layers(path)}
-    return {DAMAGE, COVERAGE} <= names and "transform" in Layer(path, COVERAGE).info["fields"]
+    layers = {layer.name: layer for layer in polygon_layers(path)}
+    return {DAMAGE, COVERAGE} <= set(layers) and "transform" in layers[COVERAGE].info["fields"]
+
+
+def damage_layer(path: str) -> Layer:
+    return next(layer for layer in polygon_layers(path) if layer.name == DAMAGE)
 
 
 def read_coverage(path: str) -> list[Coverage]:

@@ -13,7 +13,8 @@ import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from geodamage.errors import InputError, require
+from geodamage.errors import require
+from geodamage.geo.layer_list import list_layers
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import staged, write_error
 
@@ -26,12 +27,7 @@ def require_suffix(path: Path, *suffixes: str) -> None:
 
 
 def layer_names(path: Path) -> list[str]:
-    try:
-        return [name for name, _ in pyogrio.list_layers(path)] if path.exists() else []
-    except DataSourceError:
-        raise InputError(
-            f"{path} exists and cannot be opened. Move it, or choose another -o."
-        ) from None
+    return [layer.name for layer in list_layers(str(path))] if path.exists() else []
 
 
 def is_current(path: Path, layers: Sequence[str], provenance: Provenance, overwrite: bool) -> bool:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +87,22 @@ def test_zipped_shapefile(inside):
 )
 def test_untidy_geometry(polygons, expected):
     assert counts(write_polygons("a.gpkg", polygons, "hole")) == expected
+
+
+@pytest.mark.parametrize("name", ["a.gpkg", "a.geojson"])
+def test_a_layer_of_mixed_geometry_with_z(name):
+    write_polygons(
+        name,
+        shapely.force_3d([SQUARE, shapely.MultiPolygon([OTHER])], 12),
+        "hole",
+        promote_to_multi=False,
+    )
+    if name == "a.gpkg":
+        with closing(sqlite3.connect(name)) as package, package:
+            package.execute(
+                "UPDATE gpkg_geometry_columns SET geometry_type_name = 'GEOMETRY', z = 1"
+            )
+    assert counts(name) == (1600, 0, 100)
 
 
 def test_curves_and_measures():

@@ -1,0 +1,72 @@
+"""The layers in a vector file, and the address that GDAL opens each by."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import pyogrio
+from pyogrio.errors import DataLayerError, DataSourceError, GeometryError
+
+from geodamage.errors import InputError
+
+
+class Listed(NamedTuple):
+    name: str
+    kind: str | None  # of geometry; None for a table
+    address: str
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        # What pyogrio warns of, such as dropping M values, is what we want.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (DataSourceError, DataLayerError, UnicodeError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} cannot be opened as vector data. ({error})") from error
+
+
+def list_layers(path: str) -> list[Listed]:
+    with reading(path):
+        return [layer for address in _addresses(path) for layer in _layers_at(address)]
+
+
+def _addresses(path: str) -> list[str]:
+    """GDAL looks only at the top of a zip, and people zip whole folders."""
+    if not path.lower().endswith(".zip") or not zipfile.is_zipfile(path):
+        return [path]
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    found = (re.match(r".*?\.(gdb(?=/)|(shp|gpkg|geojson|kml)$)", name, re.I) for name in names)
+    return sorted({f"/vsizip/{{{path}}}/{match[0]}" for match in found if match}) or [path]
+
+
+def _layers_at(address: str) -> list[Listed]:
+    try:
+        return [Listed(name, kind, address) for name, kind in pyogrio.list_layers(address)]
+    except GeometryError:
+        # pyogrio cannot open a file that has a layer of mixed geometry with Z, except via a VRT.
+        names, kinds = [Path(address).stem], ["Unknown"]
+        if address.lower().endswith(".gpkg"):
+            query = (
+                "SELECT table_name, geometry_type_name FROM gpkg_contents "
+                "LEFT JOIN gpkg_geometry_columns USING (table_name)"
+            )
+            names, kinds = pyogrio.raw.read(address, sql=query)[3]
+        return [
+            Listed(name, kind, _untyped(address, name))
+            for name, kind in zip(names, kinds, strict=True)
+        ]
+
+
+def _untyped(address: str, name: str) -> str:
+    root = Element("OGRVRTDataSource")
+    layer = SubElement(root, "OGRVRTLayer", name=name)
+    SubElement(layer, "SrcDataSource").text = address
+    SubElement(layer, "GeometryType").text = "wkbUnknown"
+    return tostring(root, encoding="unicode")
