@@ -54,9 +54,12 @@ def training(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
             record = read_card(out / "m.safetensors").training
             pixels = record["steps"] * record["batch_size"] * record["crop"] ** 2
             yield {
-                "train --max-minutes 0.5": label, "Mpx": round(megapixels(repeats)), "s": timing.wall,
-                "Mpx/s of crops": pixels / 1e6 / record["seconds"], "peak MB": round(timing.peak_mb),
-            }  # fmt: skip
+                "train --max-minutes 0.5": label,
+                "Mpx": round(megapixels(repeats)),
+                "s": timing.wall,
+                "Mpx/s of crops": pixels / 1e6 / record["seconds"],
+                "peak MB": round(timing.peak_mb),
+            }
 
 
 def memory(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:

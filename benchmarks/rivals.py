@@ -33,7 +33,7 @@ class Peers:
         return measure(self.folder / "bin/python", SCRIPTS / f"{name}.py", *arguments)
 
     def gdals(self, tool: str) -> dict[str, Callable[..., Timing]]:
-        """By version: the system's GDAL, and the one installed with the peers. They differ a lot."""
+        """By version: the system's GDAL, and the one installed with the peers."""
         own, found = self.folder / "gdal", {}
         data = {"PROJ_DATA": str(own / "share/proj"), "GDAL_DATA": str(own / "share/gdal")}
         for folder, environment in ((None, {}), (own / "bin", data)):

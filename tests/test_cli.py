@@ -21,8 +21,10 @@ LAYERS = ["cli", "pipeline", "learn", "store", "geo"]
 WATCHED = """
 import atexit, json, sys
 events = []
-sys.addaudithook(lambda name, _: name in ("socket.connect", "socket.getaddrinfo", "os.fork") and events.append(name))
-atexit.register(lambda: print(json.dumps([[name for name, module in sys.modules.items() if module], events])))
+watched = ("socket.connect", "socket.getaddrinfo", "os.fork")
+sys.addaudithook(lambda name, _: name in watched and events.append(name))
+loaded = lambda: [name for name, module in sys.modules.items() if module]
+atexit.register(lambda: print(json.dumps([loaded(), events])))
 import geodamage.cli
 geodamage.cli.main()
 """
@@ -55,7 +57,10 @@ def test_help_loads_nothing_slow():
 
 
 def test_prediction_sends_nothing_and_loads_torch_only_to_convert(random_model, tmp_path):
-    line = f"predict {write_image('a.tif', painted(64, 64))} --model {random_model} --device cpu -o out.tif --overwrite"
+    line = (
+    f"predict {write_image('a.tif', painted(64, 64))} --model {random_model} --device cpu "
+    "-o out.tif --overwrite"
+    )
     environment = {
         "GEODAMAGE_CACHE": str(tmp_path / "cache"),
         "HOME": str(tmp_path / "home"),

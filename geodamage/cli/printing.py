@@ -97,7 +97,8 @@ def _facts(result: Result, indent: str = "") -> Iterator[str]:
             for first, *rest in (_facts(item, indent + "  ") for item in value):
                 yield from (f"{indent}- {first.lstrip()}", *rest)
         elif value not in (None, {}, []) and name != "problems":
-            yield f"{indent}{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
+            text = ", ".join(map(str, value)) if isinstance(value, list) else value
+            yield f"{indent}{name}: {text}"
 
 
 SUMMARIES: dict[str, Any] = {

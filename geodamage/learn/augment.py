@@ -8,7 +8,7 @@ MAX_ZOOM = 1.4
 
 def random_view(rng: np.random.Generator, centre: np.ndarray, size: int) -> np.ndarray:
     """An affine map from a crop's pixel centres to the scene's: flipped, turned and zoomed."""
-    angle, zoom = rng.integers(4) * np.pi / 2, 1.0
+    angle, zoom = int(rng.integers(4)) * np.pi / 2, 1.0
     # Half the views keep their pixels sharp, as prediction sees them.
     if rng.random() < 0.5:
         angle, zoom = rng.uniform(0, 2 * np.pi), MAX_ZOOM ** rng.uniform(-1, 1)

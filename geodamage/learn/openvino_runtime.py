@@ -27,7 +27,7 @@ CACHED_MODELS = 12
 
 
 class OpenVinoRuntime:
-    xp = np
+    xp: Any = np
 
     def __init__(self, compiled: Any, streams: int, precision: str) -> None:
         self.description = f"OpenVINO {precision} on cpu"

@@ -57,7 +57,7 @@ class Crops(Dataset[Sample]):
         return rgb, labels
 
     def _draw(self, rng: np.random.Generator) -> Sample:
-        number, tile = self.tiles[rng.integers(len(self.tiles))]
+        number, tile = self.tiles[int(rng.integers(len(self.tiles)))]
         scene = self.scenes[number]
         view = random_view(rng, self._centre(rng, scene, tile), self.size)
         box = Box.around(Box.square(0, 0, self.size).corners @ view[:, :2].T + view[:, 2]).grow(2)

@@ -1,6 +1,7 @@
 """Models run by torch: on GPUs, and on CPUs where OpenVINO cannot."""
 
 import threading
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ def load_unchanged(file: ModelFile) -> Model:
 
 
 class TorchRuntime:
-    xp = torch
+    xp: Any = torch
     streams = 1
 
     def __init__(self, file: ModelFile, device: str, precision: str, threads: int) -> None:

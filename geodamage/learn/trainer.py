@@ -107,7 +107,8 @@ class Trainer:
                 torch.manual_seed(crops.seed + state.step * team.size + team.rank)
                 self.model.train()
                 while len(losses) < schedule.epoch_steps and progress < 1:
-                    losses.append(self.step(*next(stream), rate_factor(progress)))
+                    pixels, labels = next(stream)
+                    losses.append(self.step(pixels, labels, rate_factor(progress)))
                     progress = team.agree(schedule.progress(state.step, time.monotonic() - began))
                     rate = state.step * self.batch_size * team.size / (time.monotonic() - began)
                     bar.set_postfix_str(f"{rate:.1f} crops/s", refresh=False)

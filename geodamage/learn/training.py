@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
@@ -71,7 +72,7 @@ def run_training(
     limits: Limits,
     team: Team,
     checkpoint: Checkpoint,
-    resume_from: str | None,
+    resume_from: Path | None,
 ) -> tuple[Model, State]:
     """`resume_from` is the checkpoint's path, or that of a finished model to train further."""
     budget = CPU if team.device.type == "cpu" else GPU
@@ -92,7 +93,7 @@ def run_training(
     trainer = Trainer(
         _new_model(card, recipe.pretrained), team, batch_size, recipe.lr, bool(recipe.pretrained)
     )
-    if resume_from == str(checkpoint.path):
+    if resume_from == checkpoint.path:
         checkpoint.restore(trainer)
     elif resume_from:
         _continue_model(trainer, load_model(resume_from))

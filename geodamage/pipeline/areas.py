@@ -18,7 +18,7 @@ def open_areas(source: PathLike | None) -> "VectorSource | None":
 
 
 def clip(scene: Scene, boundary: "VectorSource | None") -> Scene:
-    return scene.clipped(boundary and boundary.for_image(scene.name, scene.grid))
+    return scene.clipped(boundary.for_image(scene.name, scene.grid) if boundary else None)
 
 
 def stamps(scene: Scene, *sources: "VectorSource | None") -> list[str]:

@@ -60,9 +60,14 @@ class Estimator:
 
     def total(self, outcomes: list[Outcome], output: Path) -> Estimate:
         estimate = Estimate(
-            round(float(self.area_m2), 2), round(float(self.pixels) / 1e6, 3), round(self.disk_bytes),
-            free_space(output), round(self.seconds, 1), self.runtime, outcomes,
-        )  # fmt: skip
+            round(float(self.area_m2), 2),
+            round(float(self.pixels) / 1e6, 3),
+            round(self.disk_bytes),
+            free_space(output),
+            round(self.seconds, 1),
+            self.runtime,
+            outcomes,
+        )
         require_success(outcomes, estimate)
         return estimate
 

@@ -87,18 +87,21 @@ def predict(
     def plan(image: Image) -> BlockTask:
         remedy = "Use finer imagery, or a model from a dataset with a coarser --resolution."
         scene = clip(Scene.open(*image).at(resolution, remedy=remedy), areas)
-        wanted = footprints and _near(
-            footprints.for_image(scene.name, scene.grid), scene, near_buildings or 0
-        )
+        wanted = None
+        if footprints and near_buildings is not None:
+            wanted = _near(footprints.for_image(scene.name, scene.grid), scene, near_buildings)
         first = Box.square(0, 0, _block_side(passes, block_size))
         return BlockTask(scene, first, wanted, passes, device, precision, threads, 0)
 
     def predict_image(image: Image) -> Outcome:
         job, path = plan(image), destination.path_for(image)
         provenance = Provenance.of(
-            "predict", path, [*image.paths, *(each.model.path for each in passes), boundary, buildings],
-            settings, [stamps(job.scene, areas, footprints), [each.model.sha256 for each in passes]],
-        )  # fmt: skip
+            "predict",
+            path,
+            [*image.paths, *(each.model.path for each in passes), boundary, buildings],
+            settings,
+            [stamps(job.scene, areas, footprints), [each.model.sha256 for each in passes]],
+        )
         if geotiff.is_current(path, provenance, overwrite):
             return Outcome(image.name, "unchanged", str(path))
         geotiff.require_space(

@@ -71,13 +71,13 @@ def preview(
         aspect = min(2, max(scene.grid.height / scene.grid.width for scene in scenes))
         figure = Figure((10, 10 * aspect * rows / columns + 0.4 * rows + 0.4), layout="constrained")
         for index, (scene, layer) in enumerate(zip(scenes, layers, strict=True), 1):
-            outlines = theirs and theirs.for_image(scene.name, scene.grid).on(scene.grid)
+            outlines = theirs.for_image(scene.name, scene.grid).on(scene.grid) if theirs else None
             axes = figure.add_subplot(rows, columns, index)
             axes.imshow(_overlay(scene, layer, colours, outlines))
             axes.set_title(scene.name, parse_math=False)
             axes.set_axis_off()
     keys = [
-        Patch(color=np.divide(colour, 255), label=name.replace("$", r"\$"))
+        Patch(color=f"#{bytes(colour).hex()}", label=name.replace("$", r"\$"))
         for name, colour in colours.items()
     ]
     keys += [Patch(facecolor="grey", edgecolor="white", label="reference")] if theirs else []

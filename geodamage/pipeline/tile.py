@@ -1,8 +1,9 @@
 """`tile`: imagery and labels into a dataset."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -64,83 +65,102 @@ def tile(
     rule = _tile_rule(recipe, size, stride, min_overlap, background, seed)
     folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
     source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
-    require(not folder.is_file(), f"{folder} is a file, and a dataset is a folder.")
     refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
-    earlier = Dataset.find(folder)
-    kept = earlier.scenes if earlier and append else []
-    settings = asdict(rule) | {
-        "classes": classes,
-        "class_field": class_field,
-        "class_map": class_map,
-    }
+    settings = asdict(rule) | {"class_field": class_field, "class_map": class_map}
+    asked = {"classes": classes, "resolution": resolution, "mosaic": mosaic, "append": append}
     job = Provenance.of(
-        "tile", folder / MANIFEST, [*as_list(images), labels, boundary],
-        settings | {"resolution": resolution, "mosaic": mosaic, "append": append}, None,
-    )  # fmt: skip
-    if (folder / MANIFEST).exists() and not kept:
-        stored = Provenance.parse(earlier.provenance) if earlier else None
-        if not overwrite and not (stored and job.same_job(stored)):
-            raise InputError(
-                f"{folder} holds other data. Pass --append to add to it, or --overwrite."
-            )
-
-    scenes: dict[str, Scene] = {}
-    objects: dict[str, Polygons] = {}
-    records = {scene.name: scene for scene in kept}
-
-    def open_image(image: Image) -> Outcome:
-        scene = Scene.open(*image)
-        scenes[image.name], objects[image.name] = scene, source.for_image(image.name, scene.grid)
-        return Outcome(image.name, "planned")
-
-    def tile_image(image: Image) -> Outcome:
-        if opened[image.name].status == "failed":
-            return opened[image.name]
-        scene = clip(scenes[image.name].at(metres), areas)
-        placed = _labels_on(
-            scene, objects[image.name], source.is_shared and len(found) > 1, boundary is not None
-        )
-        provenance = Provenance.of(
-            "tile", folder / MANIFEST, [*image.paths, labels, boundary],
-            settings | {"resolution": metres, "classes": names}, stamps(scene, source, areas),
-        )  # fmt: skip
-        if image.name in records and not overwrite:
-            provenance.is_current(
-                folder / records[image.name].folder,
-                Provenance.parse(records[image.name].provenance),
-                False,
-            )
-        path = folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
-        unchanged = (path / RECORD).exists() and not overwrite
-        if not unchanged:
-            write_scene(
-                path,
-                scene,
-                placed[np.isin(placed.classes, [*names, IGNORE])],
-                names,
-                rule,
-                provenance,
-                thread_count(threads),
-            )
-        records[image.name] = SceneRecord(**read_json(path / RECORD))
-        return Outcome(image.name, "unchanged" if unchanged else "written", str(path))
+        "tile", folder / MANIFEST, [*as_list(images), labels, boundary], settings | asked, None
+    )
+    extended = _dataset_to_extend(folder, job, append, overwrite)
 
     with raster_session():
-        opened = {outcome.image: outcome for outcome in each_image(found, open_image)}
-        require_success(list(opened.values()) if not scenes else [], None)
-        names = _class_names(classes, list(objects.values()), labels)
-        metres = _resolution(resolution, earlier if kept else None, list(scenes.values()))
-        outcomes = each_image(found, tile_image)
-    stored_scenes = [record for record in records.values() if record.tiles]
-    all_names = list(dict.fromkeys([*(earlier.classes if earlier and kept else []), *names]))
-    dataset = Dataset(folder, all_names, metres, stored_scenes, asdict(job))
-    result = TileResult(
-        str(folder), **dataset.totals, classes=all_names, resolution=metres, images=outcomes
-    )
-    require_success(outcomes, result)
-    _require_objects(result, names, rule)
-    dataset.save(job)
+        tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite)
+        tiler.records = {scene.name: scene for scene in extended.scenes} if extended else {}
+        opened = each_image(found, tiler.open)
+        if not tiler.inputs:
+            require_success(opened, None)
+        scenes, layers = zip(*tiler.inputs.values(), strict=True)
+        names, metres = (
+            _class_names(classes, layers, labels),
+            _resolution(resolution, extended, scenes),
+        )
+        settings |= {"classes": names, "resolution": metres}
+        failed = {outcome.image: outcome for outcome in opened if outcome.status == "failed"}
+        outcomes = each_image(
+            found, lambda image: failed.get(image.name) or tiler.write(image, settings)
+        )
+
+        all_names = list(dict.fromkeys([*(extended.classes if extended else []), *names]))
+        records = [record for record in tiler.records.values() if record.tiles]
+        dataset = Dataset(folder, all_names, metres, records, asdict(job))
+        result = TileResult(
+            str(folder), **dataset.totals, classes=all_names, resolution=metres, images=outcomes
+        )
+        require_success(outcomes, result)
+        _require_objects(result, names, rule)
+        dataset.save(job)
     return result
+
+
+@dataclass
+class _Tiler:
+    """Opens every image first, since the classes and the resolution depend on them all."""
+
+    folder: Path
+    labels: VectorSource
+    boundary: VectorSource | None
+    rule: TileRule
+    threads: int
+    overwrite: bool
+    inputs: dict[str, tuple[Scene, Polygons]] = field(default_factory=dict)
+    records: dict[str, SceneRecord] = field(default_factory=dict)
+
+    def open(self, image: Image) -> Outcome:
+        scene = Scene.open(*image)
+        self.inputs[image.name] = scene, self.labels.for_image(image.name, scene.grid)
+        return Outcome(image.name, "planned")
+
+    def write(self, image: Image, settings: dict[str, Any]) -> Outcome:
+        (scene, objects), classes = self.inputs[image.name], settings["classes"]
+        scene = clip(scene.at(settings["resolution"]), self.boundary)
+        named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
+        state = stamps(scene, self.labels, self.boundary)
+        provenance = Provenance.of("tile", self.folder / MANIFEST, named, settings, state)
+        if earlier := self.records.get(image.name):  # refuses to drop another source's scene
+            provenance.is_current(
+                self.folder / earlier.folder, Provenance.parse(earlier.provenance), self.overwrite
+            )
+        path = self.folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
+        unchanged = (path / RECORD).exists() and not self.overwrite
+        if not unchanged:
+            placed = self._place(objects, scene)
+            placed = placed[np.isin(placed.classes, [*classes, IGNORE])]
+            write_scene(path, scene, placed, classes, self.rule, provenance, self.threads)
+        self.records[image.name] = SceneRecord(**read_json(path / RECORD))
+        return Outcome(image.name, "unchanged" if unchanged else "written", str(path))
+
+    def _place(self, objects: Polygons, scene: Scene) -> Polygons:
+        placed, for_many = objects.on(scene.grid), self.labels.is_shared and len(self.inputs) > 1
+        # With no boundary to say otherwise, an image with no labels may just be unlabelled.
+        if len(objects) and not len(placed) and not (for_many and self.boundary):
+            error = OutsideBoundaryError if for_many else InputError
+            raise error(extents_message(objects, scene.name, scene.grid))
+        return placed
+
+
+def _dataset_to_extend(
+    folder: Path, job: Provenance, append: bool, overwrite: bool
+) -> Dataset | None:
+    require(not folder.is_file(), f"{folder} is a file, and a dataset is a folder.")
+    earlier = Dataset.find(folder)
+    if earlier and append:
+        return earlier
+    stored = Provenance.parse(earlier.provenance) if earlier else None
+    require(
+        overwrite or not (folder / MANIFEST).exists() or (stored and job.same_job(stored)),
+        f"{folder} holds other data. Pass --append to add to it, or --overwrite.",
+    )
+    return None
 
 
 def _tile_rule(
@@ -204,16 +224,6 @@ def _resolution(asked: float | None, extended: Dataset | None, scenes: Sequence[
         f"The images were prepared at {' and '.join(map(str, prepared))} m. Choose with --resolution.",
     )
     return float(asked if asked is not None else prepared[0] if prepared else defaults.RESOLUTION)
-
-
-def _labels_on(scene: Scene, labels: Polygons, for_many: bool, has_boundary: bool) -> Polygons:
-    placed = labels.on(scene.grid)
-    if len(labels) and not len(placed) and not (for_many and has_boundary):
-        # With no boundary to say so, an image with no labels may just be unlabelled.
-        raise (OutsideBoundaryError if for_many else InputError)(
-            extents_message(labels, scene.name, scene.grid)
-        )
-    return placed
 
 
 def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -> None:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import shapely
 
 from geodamage.geo.blocks import Workers
 from geodamage.geo.box import Box, touching
@@ -46,8 +45,7 @@ def write_scene(
             raise scene.no_pixels_error()
         has_object = np.any(content, axis=0)
         keep = has_object | ((np.arange(len(tiles)) >= len(labelled)) & (seen > 0))
-        pixels = {name: count[keep] for name, count in zip(classes, content, strict=True)}
-        write_labels(draft, scene.grid, objects, tiles[keep], pixels)
+        write_labels(draft, scene.grid, objects, tiles[keep], [count[keep] for count in content])
         record = SceneRecord(
             name=scene.name,
             folder=f"scenes/{path.name}",
@@ -71,19 +69,19 @@ def _write_imagery(
     classes: Sequence[str],
     threads: int,
 ) -> np.ndarray:
-    """Store the pixels under the tiles. Returns, per tile, its valid pixels and those of each class."""
-    under_tiles = Shapes.of(shapely.box(*tiles.T))
+    """Store the pixels under the tiles. Returns their counts of valid and of class pixels."""
     shapes = [Shapes.of(objects.of_class(name).geometries) for name in classes]
     counts = np.zeros((1 + len(classes), len(tiles)), np.int64)
 
     def read(block: Box) -> list[tuple[list[geotiff.Tile], np.ndarray, np.ndarray]]:
         found, in_block = [], touching(tiles, block)
+        nearby = [each.near(block) for each in shapes]
         for cell in block.split(CELL):
             if len(near := in_block[touching(tiles[in_block], cell)]):
                 rgb, valid = scene.read(cell)
-                valid &= under_tiles.mask(cell, near)
+                valid &= _under(tiles[near], cell)
                 fill_gaps(rgb, valid, (0, 0, 0))
-                masks = [valid, *(each.mask(cell) & valid for each in shapes)]
+                masks = [valid, *(each.mask(cell) & valid for each in nearby)]
                 sums = np.array([_box_sums(mask, cell, tiles[near]) for mask in masks])
                 found.append((geotiff.image_tiles(cell, rgb, valid), near, sums))
         return found
@@ -100,6 +98,13 @@ def _write_imagery(
     options = {"blockxsize": STORED_TILE, "blockysize": STORED_TILE, "num_threads": threads}
     geotiff.write_image(path, scene.grid, stored(), geotiff.scene_tags(scene), **options)
     return counts
+
+
+def _under(tiles: np.ndarray, cell: Box) -> np.ndarray:
+    mask = np.zeros(cell.shape, bool)
+    for left, top, right, bottom in (tiles - np.tile(cell[:2], 2)).clip(0).tolist():
+        mask[top:bottom, left:right] = True
+    return mask
 
 
 def _box_sums(mask: np.ndarray, cell: Box, boxes: np.ndarray) -> np.ndarray:

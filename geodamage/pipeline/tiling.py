@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
 import numpy as np
 import shapely
 
 from geodamage.geo.box import Box
+from geodamage.geo.resample import CELL
 from geodamage.geo.runs import expand
 from geodamage.geo.scene import Scene
 from geodamage.store.dataset import share_in_tiles
 
 # Even an image with no damage teaches what intact roofs look like.
 MIN_BACKGROUND_TILES = 4
+PROBE_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -69,33 +73,40 @@ def choose_tiles(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Boxes of the tiles that hold an object, and of the background tiles added to them."""
     lattice = TileLattice.over(scene.grid.box, rule)
-    which, tiles = lattice.pairs(shapely.bounds(objects).reshape(-1, 4))
-    share = share_in_tiles(objects[which], lattice.boxes(tiles))
-    chosen = lattice.boxes(np.unique(tiles[(share > 0) & (share >= rule.min_overlap)]))
+    touched, holds = np.zeros((2, len(lattice)), bool)
+    for some in np.array_split(objects, len(objects) // 1000 + 1):
+        which, tiles = lattice.pairs(shapely.bounds(some).reshape(-1, 4))
+        share = share_in_tiles(some[which], lattice.boxes(tiles))
+        touched[tiles[share > 0]] = True
+        holds[tiles[(share > 0) & (share >= rule.min_overlap)]] = True
+    chosen = lattice.boxes(np.flatnonzero(holds))
     if rule.paper:
         chosen = chosen[np.array([_is_inside(scene, Box(*box)) for box in chosen.tolist()], bool)]
     count = math.ceil(len(chosen) * rule.background / (1 - rule.background))
-    wanted = range(max(count, MIN_BACKGROUND_TILES) if rule.background else 0)
-    candidates = _background(scene, lattice, set(tiles[share > 0].tolist()), rule)
-    background = sorted(
-        (box for _, box in zip(wanted, candidates, strict=False)), key=lambda b: b[::-1]
-    )
-    return chosen, np.array(background, int).reshape(-1, 4)
+    count = max(count, MIN_BACKGROUND_TILES) if rule.background else 0
+    shuffled = np.random.default_rng(rule.seed).permutation(np.flatnonzero(~touched))
+    background = np.fromiter(islice(_with_imagery(scene, lattice, shuffled, rule), count), int)
+    return chosen, lattice.boxes(np.sort(background))
 
 
 def _is_inside(scene: Scene, tile: Box) -> bool:
     return scene.boundary is None or scene.boundary.runs(tile).area == tile.area
 
 
-def _background(
-    scene: Scene, lattice: TileLattice, taken: set[int], rule: TileRule
-) -> Iterator[Box]:
-    """Tiles with imagery at their centre and no object, in a seeded random order."""
-    for number in np.random.default_rng(rule.seed).permutation(len(lattice)):
-        if number not in taken:
-            tile = Box(*lattice.boxes(np.array([number]))[0].tolist())
-            centre = (tile & scene.grid.box).corners.mean(0)
-            if (not rule.paper or _is_inside(scene, tile)) and scene.valid(
-                Box.square(*centre, 1)
-            ).all():
-                yield tile
+def _with_imagery(
+    scene: Scene, lattice: TileLattice, numbers: np.ndarray, rule: TileRule
+) -> Iterator[int]:
+    """Those of the tiles that have imagery at their centre."""
+
+    @cache
+    def validity(cell: Box) -> np.ndarray:
+        return scene.valid(cell)[::PROBE_STEP, ::PROBE_STEP].copy()
+
+    for number in numbers:
+        tile = Box(*lattice.boxes(np.array([number]))[0].tolist())
+        left, top, right, bottom = tile & scene.grid.box
+        x, y = (left + right) // 2, (top + bottom) // 2
+        probes = validity(next(Box.square(x, y, 1).cells(CELL)))
+        has_imagery = probes[y % CELL // PROBE_STEP, x % CELL // PROBE_STEP]
+        if has_imagery and (not rule.paper or _is_inside(scene, tile)):
+            yield number

@@ -99,22 +99,17 @@ def train(
     length = {"epochs": epochs, "max_minutes": max_minutes, "patience": patience}
     provenance = replace(job, settings=job.settings | length)
 
-    checkpoint = path.with_suffix(".checkpoint")
-    resume_from = None
-    if path.exists():
-        stored = _stored_provenance(path)
-        if (job if resume else provenance).is_current(path, stored, overwrite) or _is_start(
-            stored, job, resume and not overwrite
-        ):
-            if stored == provenance:
-                return _result(path, read_card(path), "unchanged")
-            resume_from = str(path)
-    if checkpoint.exists():
-        require(
-            resume or overwrite,
-            f"{checkpoint} holds an unfinished training. Pass --resume to carry on, or --overwrite.",
-        )
-        resume_from = str(checkpoint) if resume else None
+    checkpoint, stored = path.with_suffix(".checkpoint"), _stored_provenance(path)
+    if path.exists():  # to resume is to accept another length
+        (job if resume else provenance).is_current(path, stored, overwrite)
+    if stored == provenance and not overwrite:
+        return _result(path, read_card(path), "unchanged")
+    require(
+        resume or overwrite or not checkpoint.exists(),
+        f"{checkpoint} holds an unfinished training. Pass --resume to carry on, or --overwrite.",
+    )
+    lengthens = resume and not overwrite and stored is not None and stored.stamp == job.stamp
+    resume_from = checkpoint if resume and checkpoint.exists() else path if lengthens else None
 
     from geodamage.learn.checkpoint import Checkpoint
     from geodamage.learn.model_file import save_model
@@ -179,11 +174,6 @@ def _stored_provenance(path: Path) -> Provenance | None:
         return Provenance.parse(read_card(path).provenance)
     except InputError:
         return None
-
-
-def _is_start(stored: Provenance | None, job: Provenance, resume: bool) -> bool:
-    """Whether a finished model is of this very job, and only its length differs."""
-    return resume and stored is not None and stored.stamp == job.stamp
 
 
 def _result(path: Path, card: Card, status: str) -> TrainResult:

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +14,20 @@ import shapely
 
 from geodamage.errors import InputError
 from geodamage.geo.box import Box, touching
-from geodamage.geo.crs import reproject
 from geodamage.geo.files import PathLike
 from geodamage.geo.grid import Grid
 from geodamage.geo.polygons import IGNORE, Polygons
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.store.geopackage import staged_package, write_layer
+from geodamage.geo.source import Source
+from geodamage.store.geopackage import BatchedLayer, staged_package, write_layer
 from geodamage.store.provenance import Provenance, require_format
 from geodamage.store.staging import read_json, write_json
 
 FORMAT, FORMAT_VERSION = "geodamage-dataset", 1
 MANIFEST, IMAGE, LABELS, RECORD = "manifest.json", "image.tif", "labels.gpkg", "scene.json"
 ABSENT, PRESENT, UNKNOWN = 0, 1, 255
+BATCH = 10_000
 
 
 @dataclass(frozen=True)
@@ -95,43 +97,40 @@ class Dataset:
                 shutil.rmtree(record.parent)
 
     def _write_index(self, provenance: Provenance) -> None:
-        layers = [
-            pyogrio.raw.read(self.path / s.folder / LABELS, layer="tiles") for s in self.scenes
-        ]
-        crs, outlines, parts = layers[0][0]["crs"], [], []
-        for scene, (meta, _, wkb, columns) in zip(self.scenes, layers, strict=True):
-            found = dict(zip(meta["fields"], columns, strict=True))
-            outlines.append(reproject(shapely.from_wkb(wkb), meta["crs"], crs))
-            unknown = np.full(len(wkb), np.nan)
-            parts.append(
-                {"image": np.full(len(wkb), scene.name, object)}
-                | {name: found[name] for name in ("col", "row", "classes")}
-                | {f"{name}_m2": found.get(f"{name}_m2", unknown) for name in self.classes}
-            )
-        fields = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        fields = {"image": object, "col": np.int32, "row": np.int32, "classes": object}
+        fields |= {f"{name}_m2": float for name in self.classes}
+        grids = [Source.open(str(self.path / s.folder / IMAGE)).raster.grid for s in self.scenes]
         with staged_package(self.path / "tiles.gpkg", provenance) as package:
-            package.add("tiles", fields, shapely.to_wkb(np.concatenate(outlines)), crs)
+            layer = BatchedLayer(package, "tiles", fields, grids[0].crs)
+            for scene, grid in zip(self.scenes, grids, strict=True):
+                for start in range(0, scene.tiles, BATCH):
+                    tiles, pixels = _read_tiles(
+                        self.path, scene, skip_features=start, max_features=BATCH
+                    )
+                    counts = dict(zip(scene.classes, pixels, strict=True))
+                    content = [", ".join(compress(scene.classes, row)) for row in pixels.T.tolist()]
+                    areas = [counts.get(name, np.nan) * grid.pixel_area for name in self.classes]
+                    outlines = grid.polygons_to_world(shapely.box(*tiles.T), layer.crs)
+                    layer.add(outlines, scene.name, *tiles.T[:2], content, *areas)
+            layer.flush()
 
 
 def write_labels(
-    folder: Path, grid: Grid, objects: Polygons, tiles: np.ndarray, pixels: dict[str, np.ndarray]
+    folder: Path, grid: Grid, objects: Polygons, tiles: np.ndarray, pixels: Sequence[np.ndarray]
 ) -> None:
     """`objects` and the boxes in `tiles` are in pixels; `pixels` counts each class in each tile."""
-    content = [", ".join(name for name in pixels if pixels[name][i]) for i in range(len(tiles))]
-    fields = {"col": tiles[:, 0], "row": tiles[:, 1], "classes": np.array(content, object)}
-    fields |= {f"{name}_m2": count * grid.pixel_area for name, count in pixels.items()}
-    layers = {
-        "tiles": (fields, shapely.box(*tiles.T)),
-        "objects": ({"class": objects.classes}, objects.geometries),
-    }
-    for name, (columns, polygons) in layers.items():
-        write_layer(
-            folder / LABELS,
-            name,
-            columns,
-            shapely.to_wkb(grid.polygons_to_world(polygons)),
-            grid.crs,
-        )
+    counts = {f"pixels_{number}": count for number, count in enumerate(pixels, 1)}
+    write_layer(folder / LABELS, "tiles", {"col": tiles[:, 0], "row": tiles[:, 1]} | counts)
+    for start in range(0, max(1, len(objects)), BATCH):
+        wkb = shapely.to_wkb(grid.polygons_to_world(objects.geometries[start : start + BATCH]))
+        classes = {"class": objects.classes[start : start + BATCH]}
+        write_layer(folder / LABELS, "objects", classes, wkb, grid.crs, append=start > 0)
+
+
+def _read_tiles(dataset: Path, record: SceneRecord, **part: int) -> tuple[np.ndarray, np.ndarray]:
+    """Boxes, and a row of pixel counts for each of the scene's classes."""
+    left, top, *pixels = pyogrio.raw.read(dataset / record.folder / LABELS, "tiles", **part)[3]
+    return np.column_stack([left, top, left + record.size, top + record.size]), np.array(pixels)
 
 
 def share_in_tiles(polygons: np.ndarray, tiles: np.ndarray) -> np.ndarray:
@@ -160,12 +159,9 @@ class LabelledScene:
         if not all((folder / name).is_file() for name in (IMAGE, LABELS)):
             raise InputError(f"{folder} lacks files. Copy the whole dataset, or tile it again.")
         scene = Scene.open(record.name, [str(folder / IMAGE)])
-        *_, (left, top) = pyogrio.raw.read(
-            folder / LABELS, "tiles", columns=["col", "row"], read_geometry=False
-        )
+        tiles, _ = _read_tiles(dataset, record)
         *_, wkb, (classes,) = pyogrio.raw.read(folder / LABELS, "objects")
         objects = scene.grid.polygons_to_pixels(shapely.from_wkb(wkb), scene.grid.crs)
-        tiles = np.column_stack([left, top, left + record.size, top + record.size])
         return cls(record, scene, tiles, objects, classes, Shapes.of(objects))
 
     def without(self, ground: np.ndarray) -> "LabelledScene":

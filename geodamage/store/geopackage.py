@@ -105,7 +105,7 @@ class PackageWriter:
             "update_time": np.datetime64(self.time[:-1]),
         }  # fmt: skip
         fields = {name: [value] for name, value in row.items()}
-        options = {} if has_styles else {"layer_options": {"FID": "id"}}
+        options: dict[str, Any] = {} if has_styles else {"layer_options": {"FID": "id"}}
         write_layer(self.path, "layer_styles", fields, append=has_styles, **options)
 
 

@@ -209,7 +209,8 @@ def test_several_models_overlap_average_and_share_one_read(monkeypatch):
     pixels, reads, read_scene = painted(700, 700, red=[(400, 400, 650, 650)]), [], Scene.read
     monkeypatch.setattr(Scene, "read", lambda self, box: reads.append(box) or read_scene(self, box))
     scores = predicted(
-        f"{write_image('a.tif', pixels)} --model {first} --model {second} --model {third} --block-size 512"
+        f"{write_image('a.tif', pixels)} --model {first} --model {second} --model {third} "
+        "--block-size 512"
     )
     assert np.array_equal(scores, np.array([100, 50])[:, None, None] * (pixels[0] > 145))
     assert len(reads) == 4

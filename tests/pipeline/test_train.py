@@ -104,7 +104,10 @@ def test_a_killed_training_resumes_to_the_same_model():
 
 
 def test_two_processes_train_one_model():
-    launcher = "-m torch.distributed.run --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    launcher = (
+    "-m torch.distributed.run --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d "
+    "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    )
     subprocess.run(
         [sys.executable, *shlex.split(f"{launcher} -m geodamage {TRAIN} --epochs 10 --lr 0.01")],
         check=True,
@@ -124,7 +127,7 @@ def test_patience_and_the_clock_stop_training():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_training_never_sees_validation_ground_in_any_image(seed):
-    """A pixel's colour gives its place on the ground; the second image is shifted and in degrees."""
+    """Colour gives a pixel's place on the ground. The second image is shifted and in degrees."""
     rows, columns = np.mgrid[:250, :250].astype(np.uint8)
     pixels = np.stack([rows, columns, rows * 0])
     write_image("in/a.tif", pixels)
