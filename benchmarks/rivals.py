@@ -92,7 +92,10 @@ def predict(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Ro
 
 def prepare(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
     threads, size = thread_count(), megapixels(MEDIUM)
-    options = f"TILED=YES BLOCKXSIZE=512 BLOCKYSIZE=512 COMPRESS=ZSTD ZSTD_LEVEL=1 INTERLEAVE=BAND PREDICTOR=2 NUM_THREADS={threads}"
+    options = (
+        "TILED=YES BLOCKXSIZE=512 BLOCKYSIZE=512 COMPRESS=ZSTD ZSTD_LEVEL=1 INTERLEAVE=BAND "
+        f"PREDICTOR=2 NUM_THREADS={threads}"
+    )
     for label, in_degrees in (("resampling", False), ("reprojecting", True)):
         source = inputs.raw(MEDIUM, in_degrees)
         ours = best_of(3, partial(through_cli, "prepare", source, out / "ours.tif"))

@@ -58,8 +58,8 @@ def test_help_loads_nothing_slow():
 
 def test_prediction_sends_nothing_and_loads_torch_only_to_convert(random_model, tmp_path):
     line = (
-    f"predict {write_image('a.tif', painted(64, 64))} --model {random_model} --device cpu "
-    "-o out.tif --overwrite"
+        f"predict {write_image('a.tif', painted(64, 64))} --model {random_model} --device cpu "
+        "-o out.tif --overwrite"
     )
     environment = {
         "GEODAMAGE_CACHE": str(tmp_path / "cache"),

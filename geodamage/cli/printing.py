@@ -49,7 +49,10 @@ def _predict(result: Result) -> Iterator[str]:
         else f"{seconds / 3600:.1f} h"
     )
     yield f"area: {result['area_m2'] / 1e6:.4g} km2 ({result['megapixels']:.4g} Mpx)"
-    yield f"disk: about {result['disk_bytes'] / 1e6:,.1f} MB, with {result['free_bytes'] / 1e6:,.0f} MB free"
+    yield (
+        f"disk: about {result['disk_bytes'] / 1e6:,.1f} MB, "
+        f"with {result['free_bytes'] / 1e6:,.0f} MB free"
+    )
     yield f"time: about {time} ({result['runtime']})"
 
 
@@ -64,7 +67,10 @@ def _tile(result: Result) -> Iterator[str]:
 
 def _train(result: Result) -> Iterator[str]:
     scores = ", ".join(f"{name} {_cell(f1)}" for name, f1 in result["val_f1"].items())
-    yield f"{result['output']}: {result['status']}, from epoch {result['best_epoch']} of {result['epochs']}"
+    yield (
+        f"{result['output']}: {result['status']}, "
+        f"from epoch {result['best_epoch']} of {result['epochs']}"
+    )
     yield f"validation F1: {scores}"
     yield f"history: {result['history']}, {result['plot']}"
 

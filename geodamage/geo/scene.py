@@ -54,7 +54,8 @@ class Scene:
         coarsest = max(mosaic.grid.resolution for mosaic in self.mosaics)
         require(
             coarsest <= MAX_UPSAMPLING * resolution,
-            f"{self.path} has {coarsest:.3g} m pixels, past the limit of {MAX_UPSAMPLING} times the "
+            f"{self.path} has {coarsest:.3g} m pixels, "
+            f"past the limit of {MAX_UPSAMPLING} times the "
             f"{resolution:g} m asked for. {remedy or f'Pass --resolution {coarsest:.3g}.'}",
         )
         grid = self.grid.resampled(resolution, crs)

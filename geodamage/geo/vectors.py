@@ -217,7 +217,8 @@ class VectorSource:
                 return found[0]
         raise InputError(
             f"{self.path} has no {'file' if self.in_folder else 'layer'} named like the image "
-            f"{image}. It has: {_some(names)}. Rename one, or pick one for all images as FILE:LAYER."
+            f"{image}. It has: {_some(names)}. Rename one, "
+            "or pick one for all images as FILE:LAYER."
         )
 
     def for_image(self, image: str, grid: Grid) -> Polygons:
@@ -233,7 +234,8 @@ def require_crs(layer: Layer, image: str, grid: Grid) -> None:
     crs = layer.info["crs"]
     if not (crs and is_on_earth(crs)) and len(polygons := layer.read()):
         raise InputError(
-            f"{layer} has no CRS: its polygons span {describe_extent(polygons.bounds.reshape(-1, 2))} "
+            f"{layer} has no CRS: its polygons span "
+            f"{describe_extent(polygons.bounds.reshape(-1, 2))} "
             f"and {image} spans {describe_extent(grid.outline())}. Assign the layer's CRS."
         )
 

@@ -81,7 +81,8 @@ def build_model(card: Card, pretrained: bool | str = False) -> Model:
             ) from error
         build_model(card)  # blames the pair if it fails without weights too
         raise GeodamageError(
-            f"The pretrained weights of {card.encoder} could not be loaded ({type(error).__name__}). "
+            f"The pretrained weights of {card.encoder} could not be loaded "
+            f"({type(error).__name__}). "
             "Connect once so that they are cached, give their file with --encoder-weights, "
             "or pass --no-pretrained."
         ) from error

@@ -171,7 +171,8 @@ class Trainer:
         )
         shown = "none" if found.mean_f1 is None else f"{found.mean_f1:.3f}"
         log.info(
-            f"epoch {epoch} ({progress:.0%}): loss {loss:.3f}, validation loss {found.loss:.3f}, F1 {shown}"
+            f"epoch {epoch} ({progress:.0%}): loss {loss:.3f}, "
+            f"validation loss {found.loss:.3f}, F1 {shown}"
         )
         # The loss breaks ties, and decides alone when validation holds no object.
         merit = self.team.agree((found.mean_f1 or 0) - 1e-3 * found.loss)

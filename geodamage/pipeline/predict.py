@@ -168,7 +168,8 @@ def _finished_blocks(job: BlockTask, parts: Parts, workers: Workers) -> Iterator
     missing = {block: number for number, block in enumerate(blocks) if not parts.has(block)}
     if len(missing) < len(blocks):
         log.info(
-            f"{job.scene.name}: resuming, with {len(blocks) - len(missing)} of {len(blocks)} blocks done."
+            f"{job.scene.name}: resuming, "
+            f"with {len(blocks) - len(missing)} of {len(blocks)} blocks done."
         )
     function = predict_block if workers.executor is None else predict_block_remotely
     results = workers.map(

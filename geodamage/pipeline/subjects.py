@@ -112,7 +112,8 @@ def _no_shared_class(
     ours: Sequence[str], theirs: Sequence[str], reference: VectorSource
 ) -> InputError:
     return InputError(
-        f"{reference.path} has the classes {', '.join(theirs)}, and the prediction {', '.join(ours)}. "
+        f"{reference.path} has the classes {', '.join(theirs)}, "
+        f"and the prediction {', '.join(ours)}. "
         "Match them with --class-map OLD=NEW, or name another --class-field."
     )
 

@@ -199,7 +199,8 @@ def _class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathL
     )
     if left_out := [name for name in present if name not in names]:
         log.warning(
-            f"{labels} also has {', '.join(left_out[:MAX_CLASSES])}: not asked for, so background here."
+            f"{labels} also has {', '.join(left_out[:MAX_CLASSES])}: not asked for, "
+            "so background here."
         )
     return names
 
@@ -221,7 +222,8 @@ def _resolution(asked: float | None, extended: Dataset | None, scenes: Sequence[
     )
     require(
         asked is not None or len(prepared) < 2,
-        f"The images were prepared at {' and '.join(map(str, prepared))} m. Choose with --resolution.",
+        f"The images were prepared at {' and '.join(map(str, prepared))} m. "
+        "Choose with --resolution.",
     )
     return float(asked if asked is not None else prepared[0] if prepared else defaults.RESOLUTION)
 
@@ -229,7 +231,8 @@ def _resolution(asked: float | None, extended: Dataset | None, scenes: Sequence[
 def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -> None:
     if result.tiles == result.background_tiles:
         raise InputError(
-            f"No {rule.size} px tile holds a visible object. Check that the labels lie on valid imagery "
+            f"No {rule.size} px tile holds a visible object. "
+            "Check that the labels lie on valid imagery "
             "inside the boundary, or lower --size or --min-overlap."
         )
     if empty := [name for name in names if not result.objects.get(name)]:

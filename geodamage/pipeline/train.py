@@ -155,7 +155,8 @@ def _class_names(
     for each in val_sets:
         require(
             set(each.classes) & set(names),
-            f"{each.path} has the classes {', '.join(each.classes)}, and none of {', '.join(names)}.",
+            f"{each.path} has the classes {', '.join(each.classes)}, "
+            f"and none of {', '.join(names)}.",
         )
     return names
 

@@ -117,7 +117,8 @@ def _require_distinct(files: Sequence[Prediction]) -> None:
         for name in file.classes:
             if (first := seen.setdefault((file.name, name), file.raster.path)) != file.raster.path:
                 raise InputError(
-                    f"{first} and {file.raster.path} both give {name} for an image named {file.name}. Rename one."
+                    f"{first} and {file.raster.path} both give {name} for an image named "
+                    f"{file.name}. Rename one."
                 )
 
 

@@ -166,5 +166,6 @@ def require_space(path: Path, scene: Scene, bytes_per_pixel: float, remedy: str)
         needed *= valid_share(scene)
     require(
         needed <= free,
-        f"{path} needs about {needed / 1e9:.3g} GB, and its disk has {free / 1e9:.3g} GB free. {remedy}",
+        f"{path} needs about {needed / 1e9:.3g} GB, "
+        f"and its disk has {free / 1e9:.3g} GB free. {remedy}",
     )

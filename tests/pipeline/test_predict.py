@@ -63,7 +63,8 @@ def test_every_pixel_is_predicted_to_the_last_row_and_column(height, width, cut)
 def test_paper_recipe_equals_a_plain_hann_blend(random_model):
     pixels = texture(768, 1024)
     scores = predicted(
-        f"{write_image('a.tif', pixels)} --model {random_model} --recipe paper --precision fp32 --block-size 512"
+        f"{write_image('a.tif', pixels)} --model {random_model} --recipe paper --precision "
+        "fp32 --block-size 512"
     )
     network, hann = load_model(random_model), np.sin(np.pi * (np.arange(512) + 0.5) / 512) ** 2
     total, weight = np.zeros((2, 768, 1024)), np.zeros((768, 1024))

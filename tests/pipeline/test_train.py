@@ -105,8 +105,8 @@ def test_a_killed_training_resumes_to_the_same_model():
 
 def test_two_processes_train_one_model():
     launcher = (
-    "-m torch.distributed.run --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d "
-    "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+        "-m torch.distributed.run --nnodes 1 --nproc-per-node 2 --rdzv-backend c10d "
+        "--rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
     )
     subprocess.run(
         [sys.executable, *shlex.split(f"{launcher} -m geodamage {TRAIN} --epochs 10 --lr 0.01")],
