@@ -125,6 +125,9 @@ def test_run_keeps_good_images_and_marks_success_last(model):
         "manifest.json",
         "predictions",
     ]
+    again = cli_json(f"run in --model {model} --min-area 2 -o out")
+    assert again["images"][0]["status"] == "unchanged" and again["damage"]["polygons"]["hole"] == 0
+    assert not Path("out/accuracy.csv").exists()
 
 
 def test_info_and_preview_on_every_kind_of_file(model):

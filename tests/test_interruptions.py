@@ -158,5 +158,21 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(job, monkeypatch):
                 worker.wait()
     for name in ("a.tif", "b.tif"):
         assert np.array_equal(read(f"out/{name}"), read(f"calm/{name}"))
-    monkeypatch.setattr("geodamage.pipeline.cluster.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("geodamage.pipeline.engine.CONNECT_SECONDS", 0.2)
     assert "No Dask scheduler" in refusal(f"predict {job} --scheduler {address} -o late")
+
+
+def test_an_interrupt_while_a_folder_is_replaced_puts_it_back(monkeypatch):
+    Path("my.gdb").mkdir()
+    Path("my.gdb/table").write_text("mine")
+    rename = Path.replace
+
+    def interrupted(self, target):
+        if self.parent.name == "new":
+            raise KeyboardInterrupt
+        return rename(self, target)
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt), staged(Path("my.gdb")) as draft:
+        draft.mkdir()
+    assert snapshot() == {Path("my.gdb/table"): b"mine"}

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from geodamage.geo.box import Box, touching
-from geodamage.geo.grid import Grid
+from geodamage.geo.grid import ALIGNMENT_TOLERANCE, Grid
 from geodamage.geo.source import DOUBTFUL, EMPTY, VALID, Source
 
 # A patch of nodata black this small, with imagery all round it, is a hole in a roof.
@@ -53,6 +53,11 @@ class Mosaic:
     def _enclosed_limit(self) -> int:
         return min(round(ENCLOSED_METRES / self.grid.resolution), ENCLOSED_MAX_PIXELS)
 
+    def near(self, box: Box) -> "Mosaic":
+        """Only the files that a read within the box may need."""
+        chosen = touching(self.places, box.grow(ENCLOSED_MAX_PIXELS + 8))
+        return Mosaic(self.grid, tuple(self.sources[i] for i in chosen), self.places[chosen])
+
     def read(self, box: Box, colours: bool = True) -> Pixels:
         """RGB and validity. The box may reach past the files."""
         rgb, state = self._compose(box, colours)
@@ -92,10 +97,15 @@ def assemble(sources: Sequence[Source]) -> tuple[Mosaic, ...]:
     """Group the sources by pixel lattice, and give those of one depth one scale."""
     white = {source.dtype: source.white for source in sorted(sources, key=lambda s: s.white)}
     groups: list[tuple[Grid, list[Source], list[Box]]] = []
+    inverses = np.empty((len(sources), 2, 3))
     for source in sources:
         grid = source.raster.grid
-        group = next((group for group in groups if grid.box_in(group[0])), None)
+        # Where this file's origin falls in each group's pixels rules out nearly all of them.
+        origins = inverses[: len(groups)] @ (grid.transform.c, grid.transform.f, 1)
+        likely = np.flatnonzero((abs(origins - origins.round()) < ALIGNMENT_TOLERANCE).all(1))
+        group = next((groups[i] for i in likely if grid.box_in(groups[i][0])), None)
         if group is None:
+            inverses[len(groups)] = np.reshape((~grid.transform)[:6], (2, 3))
             groups.append(group := (grid, [], []))
         group[1].append(replace(source, white=white[source.dtype]))
         group[2].append(grid.box_in(group[0]) or grid.box)

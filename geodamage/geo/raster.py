@@ -6,7 +6,7 @@ import uuid
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from rasterio.io import DatasetReader
 from geodamage.errors import InputError
 from geodamage.geo.box import Box
 from geodamage.geo.crs import is_on_earth, parse_crs, to_degrees
-from geodamage.geo.files import stamp
+from geodamage.geo.files import digest, stamp
 from geodamage.geo.grid import Grid
 
 MAX_IDLE_HANDLES = 96
@@ -80,12 +80,12 @@ class Raster:
     @classmethod
     def describe(cls, path: str, dataset: DatasetReader) -> "Raster":
         local = Path(path).exists()
-        in_strips = dataset.block_shapes[0][1] >= dataset.width > 2048
+        in_strips, grid = _in_strips(dataset), _grid_of(path, dataset)
         return cls(
             str(Path(path).absolute()) if local else path,
-            _grid_of(path, dataset),
+            grid,
             # Nothing tells whether a remote file has changed, so it always counts as new.
-            stamp(*dataset.files, *_projection_files(path)) if local else uuid.uuid4().hex,
+            _stamp(dataset, grid) if local else uuid.uuid4().hex,
             dataset.tags(),
             in_strips * dataset.width * (dataset.count + 1) * _item_size(dataset),
             0 if in_strips else 256 if dataset.block_shapes[0] == (256, 256) else 512,
@@ -119,6 +119,20 @@ def is_unwritten(dataset: DatasetReader, box: Box) -> bool:
         for cell in box.cells(width)
         for band in dataset.indexes
     )
+
+
+def _in_strips(dataset: DatasetReader) -> bool:
+    if dataset.driver == "VRT" and dataset.files[1:]:
+        with suppress(InputError), open_raster(dataset.files[-1]) as source:
+            return _in_strips(source)
+    return dataset.block_shapes[0][1] >= dataset.width > 2048
+
+
+def _stamp(dataset: DatasetReader, grid: Grid) -> str:
+    """A GIS writes statistics and overviews beside a file just to show it, so leave those out."""
+    files = [file for file in dataset.files if not file.lower().endswith((".aux.xml", ".ovr"))]
+    read_as = [grid, dataset.nodata, dataset.colorinterp, dataset.descriptions]
+    return digest([stamp(*files), repr(read_as)])
 
 
 def _item_size(dataset: DatasetReader) -> int:

@@ -78,7 +78,13 @@ class Scene:
 
     def near(self, box: Box) -> "Scene":
         """A lighter scene that reads the same within the box."""
-        return replace(self, boundary=None if self.boundary is None else self.boundary.near(box))
+        around, mosaics = box.grow(CELL), []
+        for mosaic in (self.mosaics[index] for index in touching(self._extents, around)):
+            mosaics.append(
+                mosaic.near(Box.around(self.grid.pixels_in(mosaic.grid, around.grow(8).corners)))
+            )
+        boundary = None if self.boundary is None else self.boundary.near(box)
+        return replace(self, mosaics=tuple(mosaics), boundary=boundary)
 
     @property
     def sources(self) -> list[Source]:
@@ -102,11 +108,13 @@ class Scene:
 
     def strip_bytes(self, rows: int) -> int:
         """The cache that lets files in strips be decoded once while reading so many rows."""
-        return max(
-            round(source.raster.strip_row_bytes * rows * self.grid.resolution / m.grid.resolution)
-            for m in self.mosaics
-            for source in m.sources
+        rows_of = [rows * self.grid.resolution / mosaic.grid.resolution for mosaic in self.mosaics]
+        needs = (
+            round(source.raster.strip_row_bytes * count)
+            for mosaic, count in zip(self.mosaics, rows_of, strict=True)
+            for source in mosaic.sources
         )
+        return max(needs, default=0)
 
     def blocks(self) -> Iterator[Box]:
         """Boxes in an order that decodes the files once: down narrow columns, unless in strips."""
@@ -116,9 +124,11 @@ class Scene:
             for top in range(0, whole.height, CELL):
                 yield from (Box(left, top, left + width, top + CELL) & whole).split(4096)
 
-    def no_pixels_error(self) -> InputError:
-        where = "" if self.boundary is None else " inside the boundary"
-        return InputError(f"{self.path} has no valid pixel{where}: it is all nodata or masked.")
+    def no_pixels_error(self, near_buildings: bool = False) -> InputError:
+        if near_buildings or self.boundary is not None:
+            where = "near the buildings" if near_buildings else "inside the boundary"
+            return OutsideBoundaryError(f"{self.path} has no valid pixel {where}.")
+        return InputError(f"{self.path} has no valid pixel: it is all nodata or masked.")
 
     def read(self, box: Box, colours: bool = True) -> Pixels:
         """Rows x columns x RGB, black where invalid, and validity. The box may pass the edge.
@@ -157,7 +167,7 @@ class Scene:
 
     @cached_property
     def _extents(self) -> np.ndarray:
-        return np.array([_extent(mosaic, self.grid) for mosaic in self.mosaics])
+        return np.array([_extent(mosaic, self.grid) for mosaic in self.mosaics]).reshape(-1, 4)
 
     @cached_property
     def _places(self) -> list[Box | None]:

@@ -46,7 +46,7 @@ class Source:
             alpha = _alpha_band(dataset, colours)
             masking = _masking(dataset, colours[0], alpha)
             dtype, white = dataset.dtypes[colours[0] - 1], _white_level(path, dataset, colours)
-            return cls(raster, colours, dtype, masking, dataset.nodata, alpha, white)
+            return cls(raster, colours, dtype, masking, _nodata(dataset), alpha, white)
 
     @property
     def date(self) -> str | None:
@@ -126,12 +126,12 @@ def _colour_bands(
 def _alpha_band(dataset: DatasetReader, colours: tuple[int, ...]) -> int:
     """GDAL tags a fourth band as alpha even when it is infrared, so look at its values."""
     for band, colour in zip(dataset.indexes, dataset.colorinterp, strict=True):
-        if colour == ColorInterp.alpha and band not in colours:
-            values = np.concatenate(
-                [dataset.read(band, window=b.window).ravel() for b in _spots(dataset)]
-            )
-            shown = values[values > 0]
-            if not shown.size or np.isin(shown, (1, 255, 4095, 65535)).mean() > 0.5:
+        tagged = colour == ColorInterp.alpha
+        if band not in colours and (tagged or band == dataset.count == 4):
+            spots = [dataset.read(band, window=box.window).ravel() for box in _spots(dataset)]
+            shown = np.concatenate([values[values > 0] for values in spots])
+            opaque = np.isin(shown, (1, 255, 4095, 65535))
+            if 2 * opaque.sum() >= shown.size if tagged else shown.size and opaque.all():
                 return band
     return 0
 
@@ -148,7 +148,13 @@ def _masking(dataset: DatasetReader, band: int, alpha: int) -> Masking:
         return "mask"
     if alpha:
         return "alpha"
-    return "none" if dataset.nodata is None else "nodata"
+    return "none" if _nodata(dataset) is None else "nodata"
+
+
+def _nodata(dataset: DatasetReader) -> float | None:
+    """GDAL also takes a colour, in the tag NODATA_VALUES."""
+    colour = dataset.tags().get("NODATA_VALUES", "").split()
+    return float(colour[0]) if len(set(colour)) == 1 else dataset.nodata
 
 
 def _white_level(path: str, dataset: DatasetReader, bands: tuple[int, ...]) -> float:

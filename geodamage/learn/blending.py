@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import groupby
+from itertools import count, groupby
 from operator import attrgetter, or_
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ NEGLIGIBLE = 0.005
 # Cut-down windows come in few shapes, since each new shape costs a runtime some set-up.
 CUT_STEP = 128
 
+_turns = count()  # several GPUs take blocks in turn
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -57,7 +59,6 @@ class BlockTask:
     device: str
     precision: str
     threads: int | None
-    number: int
 
     @property
     def reach(self) -> Box:
@@ -65,15 +66,15 @@ class BlockTask:
         windows = (w for each in self.passes for w in each.lattice(self.scene).windows(self.block))
         return reduce(or_, windows, self.block)
 
-    def for_block(self, block: Box, number: int) -> "BlockTask":
+    def for_block(self, block: Box) -> "BlockTask":
         """The same job on another block, with only the polygons that it needs."""
-        task = replace(self, block=block, number=number)
+        task = replace(self, block=block)
         wanted = None if self.wanted is None else self.wanted.near(task.reach)
         return replace(task, scene=self.scene.near(task.reach), wanted=wanted)
 
-    def runtime(self, each: Pass) -> Runtime:
+    def runtime(self, each: Pass, turn: int = 0) -> Runtime:
         devices = find_devices(self.device)
-        device = devices[self.number % len(devices)]
+        device = devices[turn % len(devices)]
         return runtime_for(each.model, device, self.precision, thread_count(self.threads))
 
 
@@ -99,12 +100,12 @@ def predict_block(task: BlockTask) -> bytes:
     wanted = valid if task.wanted is None else valid & task.wanted.mask(reach)
     if not wanted.any():
         return EMPTY_PART
-    classes = class_order(task.passes)
+    classes, turn = class_order(task.passes), next(_turns)
     claims = Counter(name for each in task.passes for name in each.model.card.classes)
     sums = np.zeros((len(classes), *reach.shape), np.int16)
     for each in task.passes:
         card = each.model.card
-        runtime = task.runtime(each)
+        runtime = task.runtime(each, turn)
         fill_gaps(rgb, valid, card.blank_colour)
         lattice = each.lattice(task.scene)
         windows = windows_to_run(each, lattice.windows(task.block), wanted, reach)
@@ -118,7 +119,7 @@ def predict_block(task: BlockTask) -> bytes:
 
 def predict_block_remotely(task: BlockTask) -> bytes:
     """A cluster's worker has its own GDAL to set up."""
-    with raster_session(2, task.scene.strip_bytes(2 * task.block.height)):
+    with raster_session(2, task.scene.strip_bytes(2 * task.reach.height)):
         return predict_block(task)
 
 
@@ -148,20 +149,20 @@ def _blend(
     xp, pixels = runtime.xp, runtime.put(rgb)
     sums = xp.zeros((len(shares), *reach.shape), dtype=xp.int16, device=pixels.device)
     scale = runtime.put(100 * STEPS_PER_PERCENT * shares)[:, None, None]
+    # A copy in either direction waits for a GPU, so the loop makes none.
+    all_weights = runtime.put(np.array([lattice.weights(window.whole) for window in windows]))
+    weights = dict(zip(windows, all_weights, strict=True))
     check: Any = 0
     for batch in _batches(runtime, windows):
         try:
             scores = runtime.scores(xp.stack([pixels[w.used.within(reach)] for w in batch]))
         except RuntimeError as error:
             raise GeodamageError(f"The network of {model.path} failed: {error}") from error
-        check = check + scores.sum()  # read once at the end, so that a GPU is never kept waiting
+        check = check + scores.sum()
         for window, score in zip(batch, scores, strict=True):
-            at = window.used.within(window.whole)
-            rows, columns = (
-                runtime.put(w[part])
-                for w, part in zip(lattice.weights(window.whole), at, strict=True)
-            )
-            weighted = xp.where(score >= NEGLIGIBLE, score, 0) * (scale * rows[:, None]) * columns
+            (down, across), (rows, columns) = weights[window], window.used.within(window.whole)
+            score = xp.where(score >= NEGLIGIBLE, score, 0)
+            weighted = score * (scale * down[rows, None]) * across[columns]
             sums[:, *window.used.within(reach)] += xp.asarray(weighted.round(), dtype=xp.int16)
     if not np.isfinite(float(check)):
         raise GeodamageError(
@@ -174,6 +175,6 @@ def _batches(runtime: Runtime, windows: list[Window]) -> list[list[Window]]:
     batches = []
     for _, group in groupby(sorted(windows, key=attrgetter("shape")), attrgetter("shape")):
         alike = list(group)
-        count = runtime.batch_size(alike[0].used.area)
-        batches += [alike[start : start + count] for start in range(0, len(alike), count)]
+        size = runtime.batch_size(alike[0].used.area)
+        batches += [alike[start : start + size] for start in range(0, len(alike), size)]
     return batches

@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from geodamage.learn.networks import Model
 
 
-def half_type(device: torch.device, training: bool) -> torch.dtype | None:
+def half_type(device: torch.device) -> torch.dtype | None:
     """The 16-bit type that is faster than fp32 on the device, if there is one."""
     if device.type == "cuda":
-        # bf16 needs no loss scaling; fp16 is the more exact for scores.
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if training and has_bf16 else torch.float16
+        return (
+            torch.bfloat16
+            if torch.cuda.is_bf16_supported(including_emulation=False)
+            else torch.float16
+        )
     has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return torch.bfloat16 if device.type == "cpu" and has_bf16 else None
 

@@ -31,7 +31,7 @@ class TorchRuntime:
     def __init__(self, file: ModelFile, device: str, precision: str, threads: int) -> None:
         self.device = torch.device(device)
         self.model = load_unchanged(file).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.dtype = None if precision == "fp32" else half_type(self.device, training=False)
+        self.dtype = None if precision == "fp32" else half_type(self.device)
         self.description = (
             f"torch {str(self.dtype or 'float32').removeprefix('torch.')} on {device}"
         )

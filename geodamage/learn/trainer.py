@@ -60,7 +60,7 @@ class Trainer:
         self.model = model.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.team, self.batch_size, self.rate = team, batch_size, rate
         self.state, self.pieces = State(), 1
-        dtype = half_type(team.device, training=True)
+        dtype = half_type(team.device)
         self.loss = team.wrap(_Loss(model, dtype))
         self.scaler = torch.amp.GradScaler(enabled=dtype == torch.float16)
         groups = _parameter_groups(model, ENCODER_RATE if pretrained else 1.0)
@@ -100,6 +100,10 @@ class Trainer:
         )
         began = time.monotonic() - state.seconds
         progress = team.agree(schedule.progress(state.step, state.seconds))
+        if progress >= 1:
+            log.warning(
+                "The earlier training has used up --epochs or --max-minutes: none is added."
+            )
         state.stopped_by = "" if progress < 1 else "schedule"
         with progress_bar("train", 100, unit="%") as bar, reusing_memory():
             while not state.stopped_by:
@@ -174,8 +178,7 @@ class Trainer:
             f"epoch {epoch} ({progress:.0%}): loss {loss:.3f}, "
             f"validation loss {found.loss:.3f}, F1 {shown}"
         )
-        # The loss breaks ties, and decides alone when validation holds no object.
-        merit = self.team.agree((found.mean_f1 or 0) - 1e-3 * found.loss)
+        merit = self.team.agree(merit_of(state.history[-1]))
         if merit > state.best_merit:
             state.best_epoch, state.best_merit, state.best_progress = epoch, merit, progress
             state.best_weights = copy.deepcopy(self.model.state_dict())
@@ -183,6 +186,11 @@ class Trainer:
             state.stopped_by = "epochs" if state.step >= schedule.steps else "time"
         elif schedule.has_stalled(epoch - state.best_epoch, progress - state.best_progress):
             state.stopped_by = "patience"
+
+
+def merit_of(epoch: dict[str, Any]) -> float:
+    """The loss breaks ties, and decides alone when validation holds no object."""
+    return (epoch["val_f1"] or 0) - 1e-3 * epoch["val_loss"]
 
 
 def _parameter_groups(model: Model, encoder_share: float) -> list[dict[str, Any]]:

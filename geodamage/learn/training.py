@@ -18,7 +18,7 @@ from geodamage.learn.sampling import Crops, free_tiles
 from geodamage.learn.schedule import Schedule
 from geodamage.learn.split import Cell, choose_cells, hold_out
 from geodamage.learn.team import Team
-from geodamage.learn.trainer import State, Trainer
+from geodamage.learn.trainer import State, Trainer, merit_of
 from geodamage.learn.tuning import PADDING, tuned_card
 from geodamage.learn.validation import Examples, read_examples, score
 from geodamage.progress import log
@@ -36,6 +36,7 @@ class Budget:
     tuning_pixels: int
 
 
+SAVING_SECONDS = 4
 CPU, GPU = Budget(256, 4, 8 << 20, 8 << 20), Budget(512, 16, 64 << 20, 64 << 20)
 
 
@@ -170,7 +171,7 @@ def _continue_model(trainer: Trainer, earlier: Model) -> None:
         seconds=record["seconds"],
         history=record["history"],
         best_epoch=record["best_epoch"],
-        best_merit=(best["val_f1"] or 0) - 1e-3 * best["val_loss"],
+        best_merit=merit_of(best),
         best_weights=earlier.state_dict(),
     )
     log.info(f"Training on from epoch {len(record['history'])}.")
@@ -190,6 +191,8 @@ def _share_time(
     per_pixel = (time.monotonic() - began) / sample[0][..., 0].numel()
     left = deadline - time.monotonic()
     # Tuning makes several passes, some in slow fp32; the last validation and saving follow too.
-    tuning_pixels = min(tuning_pixels, int(0.06 * left / (3 * per_pixel)))
-    closing = 1.5 + per_pixel * (3 * max(tuning_pixels, 1 << 20) + examples[0][..., 0].numel())
+    tuning_pixels = min(tuning_pixels, int(0.06 * left / (4 * per_pixel)))
+    closing = SAVING_SECONDS + per_pixel * (
+        4 * max(tuning_pixels, 1 << 20) + examples[0][..., 0].numel()
+    )
     return max(left - closing, 1e-3), tuning_pixels

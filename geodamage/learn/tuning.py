@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from geodamage.learn.networks import Model
@@ -10,45 +12,57 @@ from geodamage.learn.precision import measure_input_ranges, quantised
 from geodamage.learn.sampling import Crops
 from geodamage.learn.split import Cell
 from geodamage.learn.validation import Score, read_examples, score
+from geodamage.progress import log
 from geodamage.store.card import Card
 
 LARGE_WINDOW = 1024
 PADDING = 32
-CALIBRATION_BATCHES, CALIBRATION_BATCH = 6, 2
+CALIBRATION_CROPS = 12
 # The coarser of the two ranges that CPUs use for 8-bit weights.
 NARROW_WEIGHTS = 63
 # The F1 that a shortcut may cost on validation.
 TOLERANCE = 0.005
 
+# The card's fields that a trial sets, and the F1 scores that it measured.
+Trial = tuple[dict[str, Any], dict[str, float | None]]
+
 
 def tuned_card(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -> Card:
     """Spend about so many pixels of inference on each measurement."""
-    model.eval()
+    # MPS cannot simulate 8 bits.
+    model.eval().to("cpu" if model.mean.device.type == "mps" else model.mean.device)
     card, measured = model.card, {}
     cells = sorted(cells, key=_evenness)
-    if card.input_size is None and crops.size < LARGE_WINDOW:
-        few = cells[: max(1, pixels // LARGE_WINDOW**2)]
-        small, large = (
-            score(model, read_examples(few, card, size, surroundings=True), 1)
-            for size in (crops.size, LARGE_WINDOW)
-        )
-        measured["window"] = {str(crops.size): small.mean_f1, str(LARGE_WINDOW): large.mean_f1}
-        if _holds(small, large):
-            card = replace(
-                card, window=LARGE_WINDOW, padding=PADDING, any_size=_takes_narrow(model)
-            )
+    for name, trial in (("window", _try_large_windows), ("precision", _try_int8)):
+        try:
+            fields, measured[name] = trial(model, crops, cells, pixels)
+            card = replace(card, **fields)
+        except (RuntimeError, AssertionError) as error:  # no shortcut is worth losing the model
+            log.warning(f"A faster {name} could not be tried, so it stays off: {error}")
+    return replace(card, training=card.training | {"measured_f1": measured})
 
-    numbers = torch.arange(CALIBRATION_BATCHES * CALIBRATION_BATCH).split(CALIBRATION_BATCH)
-    samples = (
-        torch.stack([torch.from_numpy(crops[int(n)][0]) for n in batch]) for batch in numbers
+
+def _try_large_windows(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -> Trial:
+    if model.card.input_size is not None or crops.size >= LARGE_WINDOW:
+        return {}, {}
+    few = cells[: max(1, pixels // LARGE_WINDOW**2)]
+    small, large = (
+        score(model, read_examples(few, model.card, size, surroundings=True), 1)
+        for size in (crops.size, LARGE_WINDOW)
     )
-    ranges = measure_input_ranges(model, (batch.to(model.mean.device) for batch in samples))
-    examples = read_examples(cells[: max(1, pixels // 4 // crops.size**2)], card, crops.size)
+    fields = {"window": LARGE_WINDOW, "padding": PADDING, "any_size": _takes_narrow(model)}
+    scores = {str(crops.size): small.mean_f1, str(LARGE_WINDOW): large.mean_f1}
+    return fields if _holds(small, large) else {}, scores
+
+
+def _try_int8(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -> Trial:
+    samples = torch.from_numpy(np.stack([crops[number][0] for number in range(CALIBRATION_CROPS)]))
+    ranges = measure_input_ranges(model, samples.to(model.mean.device).split(2))
+    examples = read_examples(cells[: max(1, pixels // 4 // crops.size**2)], model.card, crops.size)
     exact = score(model, examples, 2, half=False)
     rounded = score(quantised(model, ranges, NARROW_WEIGHTS), examples, 2, half=False)
-    measured["precision"] = {"fp32": exact.mean_f1, "int8": rounded.mean_f1}
-    training = card.training | {"measured_f1": measured}
-    return replace(card, int8=_holds(exact, rounded), input_ranges=ranges, training=training)
+    fields = {"int8": _holds(exact, rounded), "input_ranges": ranges}
+    return fields, {"fp32": exact.mean_f1, "int8": rounded.mean_f1}
 
 
 def _evenness(cell: Cell) -> int:

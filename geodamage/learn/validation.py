@@ -50,7 +50,7 @@ class Score:
 
 def score(model: Model, examples: Examples, batch_size: int, half: bool = True) -> Score:
     device, card = model.mean.device, model.card
-    dtype = half_type(device, training=True) if half else None
+    dtype = half_type(device) if half else None
     loss, counts = 0.0, torch.zeros(3, len(card.classes), dtype=torch.int64)
     model.eval()
     for pixels, labels in zip(*(each.split(batch_size) for each in examples), strict=True):

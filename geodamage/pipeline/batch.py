@@ -3,6 +3,7 @@
 import logging
 import unicodedata
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -17,11 +18,10 @@ from geodamage.errors import (
 from geodamage.geo.blocks import Workers
 from geodamage.geo.files import PathLike, Paths, find_rasters
 from geodamage.progress import log
-from geodamage.store.provenance import exists_error
-from geodamage.store.staging import read_json, refuse_inputs, write_json
+from geodamage.store import geotiff
+from geodamage.store.provenance import Provenance, exists_error
+from geodamage.store.staging import MANIFEST, read_json, refuse_inputs, write_json
 from geodamage.version import __version__
-
-MANIFEST = "manifest.json"
 
 Status = Literal["written", "unchanged", "outside", "failed", "planned"]
 
@@ -68,7 +68,7 @@ def find_images(images: Paths, mosaic: str | None = None) -> list[Image]:
 
 
 def each_image(
-    images: Sequence[Image], work: Callable[[Image], Outcome], at_once: int = 1
+    images: Sequence[Image], work: Callable[[Image], Outcome], workers: Workers | None = None
 ) -> list[Outcome]:
     def attempt(image: Image) -> Outcome:
         try:
@@ -76,13 +76,13 @@ def each_image(
         except OutsideBoundaryError as error:
             return Outcome(image.name, "outside", error=str(error))
         except Exception as error:
-            if len(images) == 1:
+            if len(images) == 1 or isinstance(error, CancelledError):
                 raise
             text = str(error) if isinstance(error, GeodamageError) else repr(error)
             log.error(f"{image.name}: {text}", exc_info=log.isEnabledFor(logging.DEBUG))
             return Outcome(image.name, "failed", error=text)
 
-    outcomes = list(map(attempt, images) if at_once == 1 else Workers(at_once).map(attempt, images))
+    outcomes = list((workers.map if workers else map)(attempt, images))
     if all(outcome.status == "outside" for outcome in outcomes):
         raise InputError(outcomes[0].error)
     for outcome in outcomes:
@@ -104,12 +104,13 @@ class Destination:
 
     path: Path
     command: str
+    overwrite: bool
 
     @classmethod
     def open(
         cls, output: PathLike, command: str, images: Sequence[Image], overwrite: bool
     ) -> "Destination":
-        found = cls(Path(output), command)
+        found = cls(Path(output), command, overwrite)
         if found.is_file:
             require(
                 len(images) == 1,
@@ -128,7 +129,20 @@ class Destination:
     def path_for(self, image: Image) -> Path:
         return self.path if self.is_file else self.path / f"{image.name}.tif"
 
-    def begin_change(self) -> None:
+    def produce(self, image: Image, provenance: Provenance, write: Callable[[], None]) -> Outcome:
+        path = self.path_for(image)
+        if geotiff.is_current(path, provenance, self.overwrite):
+            return Outcome(image.name, "unchanged", str(path))
+        self._begin_change()
+        try:
+            write()
+        except OutsideBoundaryError:
+            if not self.is_file:  # a later step would take the old file for part of this result
+                path.unlink(missing_ok=True)
+            raise
+        return Outcome(image.name, "written", str(path))
+
+    def _begin_change(self) -> None:
         """From here on the folder is no longer what its manifest says."""
         if not self.is_file:
             (self.path / MANIFEST).unlink(missing_ok=True)
@@ -136,7 +150,7 @@ class Destination:
     def finish(self, outcomes: list[Outcome]) -> BatchResult:
         result = BatchResult(str(self.path), outcomes)
         if any(outcome.status == "failed" for outcome in outcomes):
-            self.begin_change()
+            self._begin_change()
         require_success(outcomes, result)
         if not self.is_file:
             write_manifest(self.path, self.command, outcomes)

@@ -43,7 +43,7 @@ class Estimator:
             blocks[i] for i in np.random.default_rng(0).permutation(len(blocks))[:SAMPLED_BLOCKS]
         ]
         scale = job.scene.grid.box.area / sum(block.area for block in sample)
-        for task in (job.for_block(block, 0) for block in sample):
+        for task in map(job.for_block, sample):
             wanted = task.scene.valid(task.reach)
             if task.wanted is not None:
                 wanted &= task.wanted.mask(task.reach)

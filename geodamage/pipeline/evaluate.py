@@ -9,8 +9,9 @@ from typing import Any
 
 from geodamage.errors import IncompleteError, require
 from geodamage.geo.files import PathLike, Paths, as_list, stamp
+from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
-from geodamage.geo.vectors import ClassRule, VectorSource
+from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import open_areas
 from geodamage.pipeline.outcomes import write_outcomes
 from geodamage.pipeline.scoring import Counts, count
@@ -58,7 +59,7 @@ def evaluate(
         f"{predicted} is a raster. Run geodamage vectorize on it first.",
     )
     rule = ClassRule.of(class_field, class_map, classes)
-    ours = VectorSource.open(predicted, replace(rule, or_usual_field=True))
+    ours = VectorSource.open(predicted, replace(rule, prefers_usual_field=True))
     theirs, areas = VectorSource.open(reference, rule), open_areas(boundary)
     inputs = ours.files + theirs.files + (areas.files if areas else [])
     for path, suffixes in ((output, TABLE_SUFFIXES), (errors, (".gpkg",))):

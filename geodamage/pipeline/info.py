@@ -7,18 +7,21 @@ from typing import Any
 
 from geodamage import defaults
 from geodamage.errors import InputError, require
+from geodamage.geo.box import Box
 from geodamage.geo.crs import crs_name, is_on_earth
 from geodamage.geo.files import RASTER_SUFFIXES, PathLike, files_in
+from geodamage.geo.layer import CLASS_FIELDS, ClassRule
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import open_raster, raster_session
 from geodamage.geo.scene import Scene
-from geodamage.geo.vectors import CLASS_FIELDS, SUFFIXES, ClassRule, VectorSource
+from geodamage.geo.vectors import SUFFIXES, VectorSource
 from geodamage.store.card import read_card
 from geodamage.store.damage import damage_layer, damage_totals, is_damage_file, read_coverage
-from geodamage.store.dataset import MANIFEST, Dataset
+from geodamage.store.dataset import Dataset
 from geodamage.store.geotiff import valid_share
 from geodamage.store.prediction import NODATA, Prediction
 from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.staging import MANIFEST
 
 FEW_OBJECTS = 30
 WEAK_F1 = 0.5
@@ -103,6 +106,12 @@ def _image(path: str) -> Facts:
         "valid_share": round(share, 2),
         "area_m2": round(share * grid.box.area * grid.pixel_area, 1),
     }
+    corners = [Box.square(x, y, 8) for x in (0, grid.width - 8) for y in (0, grid.height - 8)]
+    if any(valid.all() and not rgb.any() for rgb, valid in map(scene.read, corners)):
+        problems.append(
+            f"{path} has a black corner that is not masked, and would be taken for ground. "
+            "If it is a collar, run: rio edit-info --nodata 0 FILE"
+        )
     if not share:
         problems.append(f"{path} has no valid pixel where it was sampled: it may be all nodata.")
     try:

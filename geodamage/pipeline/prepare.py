@@ -58,19 +58,16 @@ def prepare(
     }
 
     def prepare_image(image: Image) -> Outcome:
-        scene = clip(Scene.open(*image, bands, resampling).at(resolution, crs), areas)
+        scene = Scene.open(*image, bands, resampling).at(resolution, crs)
         path = destination.path_for(image)
-        provenance = Provenance.of(
+        made = Provenance.of(
             "prepare", path, [*image.paths, boundary], settings, stamps(scene, areas)
         )
-        if geotiff.is_current(path, provenance, overwrite):
-            return Outcome(image.name, "unchanged", str(path))
-        geotiff.require_space(
-            path, scene, BYTES_PER_PIXEL, "Use a coarser --resolution or a --boundary."
+        return destination.produce(
+            image,
+            made,
+            lambda: _write(clip(scene, areas), path, made, thread_count(threads), options),
         )
-        destination.begin_change()
-        _write(scene, path, provenance, thread_count(threads), options)
-        return Outcome(image.name, "written", str(path))
 
     with raster_session():
         return destination.finish(each_image(found, prepare_image))
@@ -88,10 +85,11 @@ def _write(
                 yield from found
                 bar.update(block.area)
 
+    remedy = "Use a coarser --resolution or a --boundary."
+    geotiff.require_space(path, scene, BYTES_PER_PIXEL, remedy)
     tags = geotiff.scene_tags(scene) | {TAG: provenance.text}
+    options = {"num_threads": str(threads), **options}
     with raster_session(threads, scene.strip_bytes(3 * CELL)), staged(path) as draft:
-        if not geotiff.write_image(
-            draft, scene.grid, tiles(), tags, **{"num_threads": threads, **options}
-        ):
+        if not geotiff.write_image(draft, scene.grid, tiles(), tags, **options):
             raise scene.no_pixels_error()
         geotiff.remove_side_files(path)

@@ -13,12 +13,13 @@ from matplotlib.patches import Patch
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.files import PathLike, Paths
+from geodamage.geo.layer import ClassRule
 from geodamage.geo.mosaic import fill_gaps
 from geodamage.geo.polygons import Polygons
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.geo.vectors import ClassRule, VectorSource
+from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.batch import Image, find_images
 from geodamage.store.damage import is_damage_file, read_coverage
 from geodamage.store.geopackage import require_suffix
@@ -51,7 +52,7 @@ def preview(
     require_suffix(path, ".png", ".jpg")
     if path.exists() and not overwrite:
         raise exists_error(path, "would be replaced")
-    ours = VectorSource.open(damage, ClassRule(class_field, or_usual_field=True))
+    ours = VectorSource.open(damage, ClassRule(class_field, prefers_usual_field=True))
     theirs = None if reference is None else VectorSource.open(reference)
     found = find_images(images, mosaic) if images else _source_images(ours)
     require(

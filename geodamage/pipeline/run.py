@@ -8,10 +8,10 @@ from geodamage import defaults
 from geodamage.errors import IncompleteError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths, as_list
+from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.batch import (
-    MANIFEST,
     BatchResult,
     Outcome,
     claim_folder,
@@ -23,7 +23,7 @@ from geodamage.pipeline.predict import predict
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
 from geodamage.store.card import read_card
 from geodamage.store.prediction import Prediction
-from geodamage.store.staging import refuse_inputs
+from geodamage.store.staging import MANIFEST, refuse_inputs
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ def run(
     vectors = [
         VectorSource.open(each) for each in (boundary, buildings, reference) if each is not None
     ]
+    if reference is not None and vectors[-1].is_shared:
+        vectors[-1].layers[0].class_field(ClassRule(class_field))
     refuse_inputs([damage], [file for each in vectors for file in each.files])
     had_table = table.exists() and (folder / "predictions").exists()
     claim_folder(folder, "run", overwrite)
@@ -95,17 +97,11 @@ def run(
     if predicted.files:
         with raster_session():
             files = [Prediction.open(path) for path in predicted.files]
-        written = write_damage(
-            files,
-            [folder / "predictions"],
-            damage,
-            min_area,
-            thresholds,
-            dst_crs,
-            threads,
-            overwrite,
-        )
+        choices = (min_area, thresholds, dst_crs, threads, overwrite)
+        written = write_damage(files, [folder / "predictions"], damage, *choices, any_settings=True)
         result = replace(result, damage=written)
+        if had_table and written.status == "written":
+            table.unlink()  # it scored the earlier polygons
     require_success(result.images, result)
     if reference is not None:
         try:

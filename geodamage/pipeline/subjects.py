@@ -7,10 +7,11 @@ from geodamage.errors import InputError, require
 from geodamage.geo.box import Box
 from geodamage.geo.files import Paths
 from geodamage.geo.grid import Grid
+from geodamage.geo.layer import ClassRule
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.geo.vectors import ClassRule, VectorSource
+from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.batch import find_images
 from geodamage.pipeline.scoring import Subject
 from geodamage.progress import log
@@ -64,7 +65,8 @@ View = tuple[str, Grid, list[str], Shapes | Scene, Predicted]
 
 
 def _from_coverage(source: VectorSource) -> list[View]:
-    layer, coverages = damage_layer(source.path), read_coverage(source.path)
+    layer = source.layers[0] if source.is_shared else damage_layer(source.path)
+    coverages, by_image = read_coverage(source.path), "image" in layer.info["fields"]
     require(coverages, f"The coverage layer of {source.path} is empty. Vectorize again.")
     rule = source.rule or ClassRule()
     crs = layer.crs
@@ -74,7 +76,7 @@ def _from_coverage(source: VectorSource) -> list[View]:
         quoted = image.replace("'", "''")
         where = f"image = '{quoted}' OR image IS NULL OR image = ''"
         bbox = tuple(search_bounds(grid.crop(box), crs))
-        return layer.read(rule, where=where, bbox=bbox).on(grid)
+        return layer.read(rule, where=where if by_image else None, bbox=bbox).on(grid)
 
     return [
         (

@@ -11,18 +11,19 @@ from geodamage import defaults
 from geodamage.errors import InputError, OutsideBoundaryError, require, require_choice
 from geodamage.geo.blocks import thread_count
 from geodamage.geo.files import PathLike, Paths, as_list
+from geodamage.geo.layer import ClassRule
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
-from geodamage.geo.vectors import ClassRule, VectorSource
+from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
 from geodamage.pipeline.tile_scene import write_scene
 from geodamage.pipeline.tiling import TileRule
 from geodamage.progress import log
-from geodamage.store.dataset import MANIFEST, RECORD, Dataset, SceneRecord
+from geodamage.store.dataset import RECORD, Dataset, SceneRecord
 from geodamage.store.provenance import TAG, Provenance
-from geodamage.store.staging import read_json, refuse_inputs
+from geodamage.store.staging import MANIFEST, read_json, refuse_inputs
 
 BACKGROUND = 0.2
 PAPER_MIN_OVERLAP = 0.5
@@ -126,10 +127,14 @@ class _Tiler:
         named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
         state = stamps(scene, self.labels, self.boundary)
         provenance = Provenance.of("tile", self.folder / MANIFEST, named, settings, state)
-        if earlier := self.records.get(image.name):  # refuses to drop another source's scene
-            provenance.is_current(
-                self.folder / earlier.folder, Provenance.parse(earlier.provenance), self.overwrite
+        if earlier := self.records.get(image.name):
+            stored = Provenance(**earlier.provenance)
+            require(
+                stored.inputs[0] == provenance.inputs[0],
+                f"{self.folder} already has another image named {image.name}, from "
+                f"{stored.inputs[0]}. Rename this one, or name it with --mosaic NAME.",
             )
+            provenance.is_current(self.folder / earlier.folder, stored, self.overwrite)
         path = self.folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
         unchanged = (path / RECORD).exists() and not self.overwrite
         if not unchanged:

@@ -62,7 +62,9 @@ def write_damage(
     dst_crs: str | None,
     threads: int | None,
     overwrite: bool,
+    any_settings: bool = False,
 ) -> VectorizeResult:
+    """With `any_settings`, an unedited earlier result is replaced whatever made it."""
     geopackage.require_suffix(path, ".gpkg")
     _require_distinct(files)
     classes = list(dict.fromkeys(name for file in files for name in file.classes))
@@ -73,6 +75,7 @@ def write_damage(
         "vectorize", path, inputs, settings, [file.raster.stamp for file in files]
     )
     refuse_inputs([path], [file.raster.path for file in files])
+    overwrite |= any_settings and geopackage.is_outdated(path, (DAMAGE, COVERAGE), provenance)
     unchanged = geopackage.is_current(path, (DAMAGE, COVERAGE), provenance, overwrite)
     if not unchanged:
         workers = Workers(thread_count(threads))

@@ -15,8 +15,8 @@ from affine import Affine
 from geodamage.geo.crs import reproject, same_crs
 from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid
+from geodamage.geo.layer import Layer, polygon_layers
 from geodamage.geo.trace import Regions
-from geodamage.geo.vectors import Layer, polygon_layers
 from geodamage.store.geopackage import BatchedLayer, PackageWriter, read_only
 from geodamage.store.provenance import require_format
 from geodamage.store.styles import categorised_style, class_colours, outline_style

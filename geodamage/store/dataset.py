@@ -22,10 +22,10 @@ from geodamage.geo.shapes import Shapes
 from geodamage.geo.source import Source
 from geodamage.store.geopackage import BatchedLayer, staged_package, write_layer
 from geodamage.store.provenance import Provenance, require_format
-from geodamage.store.staging import read_json, write_json
+from geodamage.store.staging import MANIFEST, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "geodamage-dataset", 1
-MANIFEST, IMAGE, LABELS, RECORD = "manifest.json", "image.tif", "labels.gpkg", "scene.json"
+IMAGE, LABELS, RECORD = "image.tif", "labels.gpkg", "scene.json"
 ABSENT, PRESENT, UNKNOWN = 0, 1, 255
 BATCH = 10_000
 

@@ -36,6 +36,12 @@ def is_current(path: Path, layers: Sequence[str], provenance: Provenance, overwr
     return len(present) == len(layers) and all(states)
 
 
+def is_outdated(path: Path, layers: Sequence[str], provenance: Provenance) -> bool:
+    """Whether the layers are as geodamage wrote them, but for another job."""
+    stored = [_unedited(path, name) for name in layer_names(path) if name in layers]
+    return all(each is not None and each != provenance for each in stored)
+
+
 def _unedited(path: Path, layer: str) -> Provenance | None:
     """The layer's provenance, unless someone has changed the layer since."""
     tags = pyogrio.read_info(path, layer=layer)["layer_metadata"] or {}

@@ -61,7 +61,6 @@ def write_prediction(
     bands: Sequence[Band],
     tiles: Iterable[Tile],
     provenance: Provenance,
-    near_buildings: float | None,
     **options: Any,
 ) -> int:
     about = {
@@ -71,7 +70,7 @@ def write_prediction(
         ],
         "white_level": max(source.white for source in scene.sources),
         "date": scene.date,
-        "near_buildings": near_buildings,
+        "near_buildings": provenance.settings["near_buildings"],
     }
     tags = {TAG: provenance.text, SCENE_TAG: json.dumps(about)}
     named = [(band.name, band.tags) for band in bands]

@@ -15,6 +15,8 @@ from rasterio.errors import RasterioError
 from geodamage.errors import GeodamageError, InputError, require
 from geodamage.geo.files import PathLike
 
+MANIFEST = "manifest.json"
+
 
 def beside(path: Path, purpose: str) -> Path:
     """A hidden working path next to an output."""
@@ -38,11 +40,13 @@ def staged(path: Path) -> Iterator[Path]:
     try:
         shutil.rmtree(folder / "new")  # left by a killed run
         (folder / "new").mkdir()
+        _settle_replaced(path)
         yield folder / "new" / path.name
         _commit(folder / "new" / path.name, path)
     except (OSError, RasterioError, sqlite3.OperationalError) as error:
         raise write_error(path, error) from error
     finally:
+        _settle_replaced(path)
         lock.release()
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -56,8 +60,17 @@ def _commit(new: Path, path: Path) -> None:
         with file.open("rb+") as stream:
             os.fsync(stream.fileno())
     if new.is_dir() and path.is_dir():
-        path.replace(new.with_name("old"))
+        path.replace(beside(path, "replaced"))  # no rename replaces a folder
     new.replace(path)
+
+
+def _settle_replaced(path: Path) -> None:
+    """Drop a folder that was set aside, or put it back if its successor never came."""
+    if (old := beside(path, "replaced")).exists():
+        if path.exists():
+            shutil.rmtree(old)
+        else:
+            old.replace(path)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -186,13 +186,12 @@ def test_imagery_is_brought_to_the_models_resolution(model, scale):
 def test_collar_is_nodata_and_its_windows_never_run(model, in_torch, monkeypatch):
     valid = np.zeros((1000, 1000), bool)
     valid[:100, :100] = True
+    pixels = painted(1000, 1000, blue=[(50, 50, 900, 900)])
     windows, scores = [], TorchRuntime.scores
     monkeypatch.setattr(
         TorchRuntime, "scores", lambda self, batch: windows.extend(batch) or scores(self, batch)
     )
-    found = predicted(
-        f"{write_image('a.tif', painted(1000, 1000, blue=[(50, 50, 900, 900)]), mask=valid)} --model {model}"
-    )
+    found = predicted(f"{write_image('a.tif', pixels, mask=valid)} --model {model}")
     assert (found[:, ~valid] == 255).all() and (found[1] == 100).sum() == 2500
     assert len(windows) == 1 and windows[0][200, 200].tolist() == [76, 76, 76]
 
@@ -287,3 +286,34 @@ def test_files_that_are_not_usable_models(model):
     network.card = made.card(encoder="hf-hub:someone/something")
     save_model(network, Path("hub.safetensors"))
     assert "is unknown" in refusal("predict a.tif --model hub.safetensors -o out.tif")
+
+
+def test_tiles_that_a_boundary_leaves_out_do_not_fail_or_linger(model):
+    for x, y in np.ndindex(2, 2):
+        write_image(
+            f"in/{x}{y}.tif", painted(100, 100), ORIGIN @ Affine.translation(100 * x, 100 * y)
+        )
+    cli(f"predict in --model {model} -o out")
+    write_polygons(
+        "area.gpkg", [shapely.Polygon([ORIGIN @ at for at in [(0, 0), (190, 0), (0, 190)]])]
+    )
+    result = cli_json(f"predict in --model {model} -o out --boundary area.gpkg --overwrite")
+    assert [image["status"] for image in result["images"]] == ["written"] * 3 + ["outside"]
+    assert sorted(path.stem for path in Path("out").iterdir()) == ["00", "01", "10", "manifest"]
+
+
+def test_several_devices_take_the_blocks_of_small_images_in_turn(model, monkeypatch):
+    used, gpus = [], ("cuda:0", "cuda:1")
+
+    def on_cpu(file, device, precision, threads):
+        used.append(device)
+        return TorchRuntime(file, "cpu", "fp32", 1)
+
+    monkeypatch.setattr("geodamage.learn.blending.runtime_for", on_cpu)
+    for module in ("learn.blending", "pipeline.engine"):
+        monkeypatch.setattr(f"geodamage.{module}.find_devices", lambda asked: gpus)
+    for number in range(6):
+        write_image(f"in/{number}.tif", painted(64, 64, red=[(0, 0, number, 10)]))
+    cli(f"predict in --model {model} -o out")
+    assert sorted(used) == sorted(gpus * 3)
+    assert [(read(f"out/{n}.tif") == 100).sum() for n in range(6)] == [0, 10, 20, 30, 40, 50]

@@ -6,6 +6,7 @@ import numpy as np
 import pyproj
 import pytest
 import rasterio
+import rasterio.shutil
 from affine import Affine
 from rasterio.warp import Resampling, reproject
 
@@ -403,3 +404,28 @@ def test_rerun_skips_refreshes_or_refuses():
     write_image("in.tif", PIXELS[::-1])
     assert status() == "written" and np.array_equal(read("out.tif"), PIXELS[::-1])
     assert "settings (resolution)" in refusal("prepare in.tif -o out.tif --resolution 0.1")
+
+
+def test_viewing_an_image_in_a_gis_does_not_make_it_new():
+    cli(f"prepare {write_image('in.tif', PIXELS)} -o out.tif")
+    with rasterio.open("in.tif") as dataset:
+        dataset.stats()
+    assert Path("in.tif.aux.xml").exists()
+    assert cli_json("prepare in.tif -o out.tif")["images"][0]["status"] == "unchanged"
+
+
+def test_collars_that_are_declared_oddly_or_not_at_all():
+    write_image("in.tif", PIXELS * VALID)
+    assert "--nodata 0" in cli_json("info in.tif")["problems"][0]
+    with rasterio.open("in.tif", "r+") as dataset:
+        dataset.update_tags(NODATA_VALUES="0 0 0")
+    assert np.array_equal(prepared("in.tif")[1], VALID)
+    write_image("in.tif", np.vstack([PIXELS, ALPHA]), colours="red green blue undefined")
+    assert np.array_equal(prepared("in.tif")[1], VALID)
+
+
+def test_a_vrt_over_strips():
+    pixels = texture(40, 2500)
+    rasterio.shutil.copy(write_image("a.tif", pixels), "in.vrt", driver="VRT")
+    assert Scene.open("in", ["in.vrt"]).strip_bytes(1) == 4 * 2500
+    assert np.array_equal(prepared("in.vrt")[0], pixels)

@@ -168,3 +168,12 @@ def test_classes_are_chosen_merged_or_refused_aloud():
     result = cli(f"{TILE} --class Hole --class-map GAP=hole")
     assert "also has decking" in result.stderr
     assert (labels_in(Box.square(0, 0, 64)) == PRESENT).sum() == 2 * 81
+
+
+def test_append_never_replaces_another_flight_of_the_same_name():
+    write_polygons("labels.gpkg", [ground(0, 0, 40, 40)], "hole")
+    cli(TILE)
+    line = f"tile {write_image('second/a.tif', PIXELS)} --labels labels.gpkg -o set --append"
+    assert "--mosaic" in refusal(f"{line} --overwrite")
+    cli(f"{line} --mosaic b")
+    assert [scene.name for scene in Dataset.open("set").scenes] == ["a", "b"]

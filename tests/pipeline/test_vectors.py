@@ -162,3 +162,20 @@ def test_misplaced_polygons_are_refused_with_both_extents(command, crs, cause):
         and "[1001, 2002, 1003, 2004]" in message
         and "[670000, 1699995, 670005, 1700000]" in message
     )
+
+
+def test_one_class_for_all_is_refused_when_a_field_says_otherwise():
+    write_polygons("a.gpkg", [SQUARE, OTHER], ["hole", "decking"], field="type")
+    assert "--class-field type" in refusal(f"{EVALUATE} a.gpkg --class hole")
+
+
+def test_the_references_class_field_is_not_applied_to_the_damage():
+    write_polygons("a.shp", [SQUARE], [2], field="id")
+    assert counts("a.shp --class-field id --class-map 2=hole") == (1600, 0, 0)
+
+
+def test_a_named_layer_of_a_damage_file_is_the_one_scored():
+    write_polygons("damage.gpkg", [OTHER], "hole", layer="cleaned")
+    write_polygons("a.gpkg", [OTHER], "hole")
+    assert cli_json("evaluate damage.gpkg:cleaned --reference a.gpkg")["rows"][-1]["f1"] == 1
+    assert counts("a.gpkg") == (0, 1600, 100)
