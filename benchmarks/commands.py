@@ -13,8 +13,8 @@ Row = dict[str, Any]
 Call = tuple[str, Path, Path | None, dict[str, Any]]
 
 SIZES = [(1, 1), (5, 5), (10, 10)]
-AREAS = {"1 km²": (10, 10), "10 km²": (32, 32), "10 km², wide": (200, 5)}
-TINY = {"arch": "pspnet", "encoder": "test_resnet", "pretrained": False, "epochs": 1}
+AREAS = {"1 km²": (10, 10), "10 km², 20 km wide": (200, 5)}
+TINY = {"arch": "pan", "encoder": "test_resnet", "pretrained": False, "epochs": 1}
 
 
 def _calls(

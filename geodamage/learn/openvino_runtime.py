@@ -56,15 +56,16 @@ def load_openvino(file: ModelFile, precision: str, threads: int) -> OpenVinoRunt
     """None if the network has a part that OpenVINO cannot run."""
     core = ov.Core()
     has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    if precision == "int8" or (precision == "auto" and file.card.int8):
+    tolerated = (file.card.int8_weight_bits or 9) <= _weight_bits()
+    if precision == "int8" or (precision == "auto" and tolerated):
         precision = "int8"
     else:
         precision = "bf16" if has_bf16 and precision != "fp32" else "fp32"
-    graph = _cached_graph(core, file, _weight_limit() if precision == "int8" else None)
+    graph = _cached_graph(core, file, _weight_bits() if precision == "int8" else None)
     if graph is None:
         return None
     settings = {
-        "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if has_bf16 and precision != "fp32" else "f32",
         "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": cpu_streams(threads),
         "ENABLE_CPU_PINNING": False,  # other processes may be predicting too
@@ -74,23 +75,23 @@ def load_openvino(file: ModelFile, precision: str, threads: int) -> OpenVinoRunt
     )
 
 
-def _weight_limit() -> int:
+def _weight_bits() -> int:
     """Without VNNI, pairs of products are summed in 16 bits, which full-range weights overflow."""
     from numpy._core._multiarray_umath import __cpu_features__ as features
 
-    return 127 if features.get("AVX512VNNI") else 63
+    return 8 if features.get("AVX512VNNI") else 7
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("GEODAMAGE_CACHE") or user_cache_path("geodamage")) / "converted"
 
 
-def _cached_graph(core: Any, file: ModelFile, weight_limit: int | None) -> Any:
-    entry = cache_folder() / digest([file.sha256, weight_limit, ov.__version__, __version__])
+def _cached_graph(core: Any, file: ModelFile, weight_bits: int | None) -> Any:
+    entry = cache_folder() / digest([file.sha256, weight_bits, ov.__version__, __version__])
     try:
         graph = core.read_model(entry / "model.xml")
     except RuntimeError:
-        graph = _convert(file, weight_limit)
+        graph = _convert(file, weight_bits)
     try:
         if graph is not None:
             _keep(graph, entry)
@@ -112,7 +113,7 @@ def _keep(graph: Any, entry: Path) -> None:
         stale.rmdir()
 
 
-def _convert(file: ModelFile, weight_limit: int | None) -> Any:
+def _convert(file: ModelFile, weight_bits: int | None) -> Any:
     import torch
 
     from geodamage.learn.precision import quantised
@@ -120,7 +121,7 @@ def _convert(file: ModelFile, weight_limit: int | None) -> Any:
 
     log.info(f"Converting {Path(file.path).name} for this CPU; later runs reuse the result.")
     card, model = file.card, load_unchanged(file)
-    model = quantised(model, card.input_ranges, weight_limit) if weight_limit else model
+    model = quantised(model, card.input_ranges, weight_bits) if weight_bits else model
     side = card.input_size or -1
     example = torch.zeros(1, card.input_size or 256, card.input_size or 256, 3, dtype=torch.uint8)
     try:

@@ -25,8 +25,15 @@ def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
     return torch.autocast(device.type if dtype else "cpu", dtype, enabled=dtype is not None)
 
 
+def _gains_by_int8(layer: nn.Module) -> bool:
+    """Depthwise convolutions, and the one that reads the image, lose too much in 8 bits."""
+    if type(layer) is nn.Conv2d:
+        return layer.groups == 1 and layer.in_channels > 3
+    return type(layer) is nn.Linear
+
+
 def measure_input_ranges(model: Model, batches: Iterable[Tensor]) -> dict[str, list[float]]:
-    """The range of each plain convolution's input. Depthwise ones lose too much in 8 bits."""
+    """The range of the input of each layer that can run in 8 bits."""
     seen: dict[str, list[Tensor]] = {}
 
     def watch(name: str, module: nn.Module) -> torch.utils.hooks.RemovableHandle:
@@ -35,7 +42,7 @@ def measure_input_ranges(model: Model, batches: Iterable[Tensor]) -> dict[str, l
         )
 
     modules = model.network.named_modules()
-    hooks = [watch(name, m) for name, m in modules if type(m) is nn.Conv2d and m.groups == 1]
+    hooks = [watch(name, m) for name, m in modules if _gains_by_int8(m)]
     with torch.inference_mode():
         for pixels in batches:
             model(pixels)
@@ -45,34 +52,39 @@ def measure_input_ranges(model: Model, batches: Iterable[Tensor]) -> dict[str, l
     return {name: torch.stack(ranges).float().mean(0).tolist() for name, ranges in seen.items()}
 
 
-class Int8Convolution(nn.Module):
+class Int8Layer(nn.Module):
     """Rounds its input and weights to 8 bits; OpenVINO turns this into integer arithmetic."""
 
     weight_steps: Tensor
     weight_zeros: Tensor
 
-    def __init__(self, convolution: nn.Conv2d, low: float, high: float, weight_limit: int) -> None:
+    def __init__(
+        self, layer: nn.Conv2d | nn.Linear, low: float, high: float, weight_bits: int
+    ) -> None:
         super().__init__()
-        self.convolution, self.weight_limit = convolution, weight_limit
+        self.layer = layer
         self.step = max(max(high, 0) - min(low, 0), 1e-6) / 255
         self.zero = round(-min(low, 0) / self.step)
-        steps = convolution.weight.detach().abs().amax((1, 2, 3)).clamp(min=1e-8) / weight_limit
+        steps = layer.weight.detach().abs().flatten(1).amax(1).clamp(min=1e-8) / (
+            2 ** (weight_bits - 1) - 1
+        )
         self.register_buffer("weight_steps", steps)
         self.register_buffer("weight_zeros", torch.zeros_like(steps, dtype=torch.int32))
 
     def forward(self, features: Tensor) -> Tensor:
-        inner = self.convolution
         features = torch.fake_quantize_per_tensor_affine(features, self.step, self.zero, 0, 255)
         weight = torch.fake_quantize_per_channel_affine(
-            inner.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
+            self.layer.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
         )
-        return inner._conv_forward(features, weight, inner.bias)
+        if isinstance(self.layer, nn.Linear):
+            return nn.functional.linear(features, weight, self.layer.bias)
+        return self.layer._conv_forward(features, weight, self.layer.bias)
 
 
-def quantised(model: Model, ranges: Mapping[str, Sequence[float]], weight_limit: int) -> Model:
+def quantised(model: Model, ranges: Mapping[str, Sequence[float]], weight_bits: int) -> Model:
     model = copy.deepcopy(model)
     for name, (low, high) in ranges.items():
-        convolution = model.network.get_submodule(name)
-        if isinstance(convolution, nn.Conv2d):
-            model.network.set_submodule(name, Int8Convolution(convolution, low, high, weight_limit))
+        layer = model.network.get_submodule(name)
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            model.network.set_submodule(name, Int8Layer(layer, low, high, weight_bits))
     return model

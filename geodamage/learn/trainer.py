@@ -122,6 +122,10 @@ class Trainer:
                 )
                 after_epoch()
         self.model.load_state_dict(state.best_weights)
+        # Four times the model's size, which what follows can use.
+        state.best_weights = {}
+        self.optimiser.zero_grad()
+        self.optimiser.state.clear()
 
     def step(self, pixels: Tensor, labels: Tensor, factor: float) -> Tensor:
         pixels, labels = (
@@ -181,6 +185,7 @@ class Trainer:
         merit = self.team.agree(merit_of(state.history[-1]))
         if merit > state.best_merit:
             state.best_epoch, state.best_merit, state.best_progress = epoch, merit, progress
+            state.best_weights.clear()
             state.best_weights = copy.deepcopy(self.model.state_dict())
         if progress >= 1:
             state.stopped_by = "epochs" if state.step >= schedule.steps else "time"

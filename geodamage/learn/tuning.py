@@ -18,8 +18,6 @@ from geodamage.store.card import Card
 LARGE_WINDOW = 1024
 PADDING = 32
 CALIBRATION_CROPS = 12
-# The coarser of the two ranges that CPUs use for 8-bit weights.
-NARROW_WEIGHTS = 63
 # The F1 that a shortcut may cost on validation.
 TOLERANCE = 0.005
 
@@ -60,9 +58,14 @@ def _try_int8(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) ->
     ranges = measure_input_ranges(model, samples.to(model.mean.device).split(2))
     examples = read_examples(cells[: max(1, pixels // 4 // crops.size**2)], model.card, crops.size)
     exact = score(model, examples, 2, half=False)
-    rounded = score(quantised(model, ranges, NARROW_WEIGHTS), examples, 2, half=False)
-    fields = {"int8": _holds(exact, rounded), "input_ranges": ranges}
-    return fields, {"fp32": exact.mean_f1, "int8": rounded.mean_f1}
+    fields: dict[str, Any] = {"input_ranges": ranges}
+    scores = {"fp32": exact.mean_f1}
+    for bits in (7, 8):  # CPUs without VNNI need 7
+        rounded = score(quantised(model, ranges, bits), examples, 2, half=False)
+        scores[f"int8, {bits}-bit weights"] = rounded.mean_f1
+        if _holds(exact, rounded):
+            return fields | {"int8_weight_bits": bits}, scores
+    return fields, scores
 
 
 def _evenness(cell: Cell) -> int:

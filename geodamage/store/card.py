@@ -30,8 +30,8 @@ class Card:
     any_size: bool = False  # accuracy holds at other window sizes, so windows may be cut down
     input_size: int | None = None  # the only size that the network takes, if it has one
     thresholds: dict[str, int] = field(default_factory=dict)
-    int8: bool = False  # accuracy holds in 8 bits
-    input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per convolution
+    int8_weight_bits: int | None = None  # the fewest with which accuracy holds in int8
+    input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per layer
     training: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION

@@ -102,7 +102,7 @@ def test_runtimes_and_precisions_agree(random_model, request):
     pixels = texture(256, 384)
     network = load_model(random_model)
     ranges = measure_input_ranges(network, [torch.from_numpy(pixels).permute(1, 2, 0)[None]])
-    network.card = replace(network.card, input_ranges=ranges, int8=True)
+    network.card = replace(network.card, input_ranges=ranges, int8_weight_bits=7)
     save_model(network, Path("m.safetensors"))
     line = f"{write_image('a.tif', pixels)} --model m.safetensors --device cpu --precision"
     exact = predicted(f"{line} fp32")
