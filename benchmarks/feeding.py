@@ -11,8 +11,8 @@ from benchmarks.inputs import Inputs
 
 
 def feeding(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
+    from geodamage.geo.memory import reusing_memory
     from geodamage.geo.raster import raster_session
-    from geodamage.learn.memory import reusing_memory
     from geodamage.learn.model_file import load_model
     from geodamage.learn.sampling import Crops, batches, free_tiles
     from geodamage.learn.team import join_team

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,7 @@ class Layer:
     path: str
     name: str
     address: str
+    _unclassed_as: set[str] = field(default_factory=set, compare=False)  # already checked
 
     def __str__(self) -> str:
         return self.path if self.name == Path(self.path).stem else f"{self.path}:{self.name}"
@@ -82,6 +83,14 @@ class Layer:
             str(self), self.crs, geometries, classes, fids[feature] * PARTS_PER_FEATURE + part
         )
 
+    def class_names(self, rule: ClassRule) -> list[str]:
+        """Without reading any geometry."""
+        if (name := self.class_field(rule)) is None:
+            return [rule.only_class] if rule.only_class else []
+        with reading(self.path):
+            read = pyogrio.raw.read(self.address, self.name, columns=[name], read_geometry=False)
+        return sorted(set(self._classes(read[3][0], rule)))
+
     def class_field(self, rule: ClassRule) -> str | None:
         fields = {name.strip().casefold(): name for name in self.info["fields"]}
         wanted = [*CLASS_FIELDS] if rule.prefers_usual_field or not rule.field else []
@@ -89,7 +98,9 @@ class Layer:
         if found := next((fields[name] for name in wanted if name in fields), None):
             return found
         if rule.only_class and not rule.field:
-            self._require_unclassed(rule)
+            if rule.only_class not in self._unclassed_as:
+                self._require_unclassed(rule)
+                self._unclassed_as.add(rule.only_class)
         elif self.info["features"]:
             raise InputError(
                 f"{self} has no field named {rule.field or 'class or ClassName'}. Its fields: "

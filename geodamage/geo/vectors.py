@@ -94,6 +94,9 @@ class VectorSource:
             "or pick one for all images as FILE:LAYER."
         )
 
+    def forget(self) -> None:
+        self._read.clear()
+
     def for_image(self, image: str, grid: Grid) -> Polygons:
         layer = self.layer_for(image)
         require_crs(layer, image, grid)

@@ -6,13 +6,15 @@ from safetensors.torch import load_file, save
 
 from geodamage.errors import GeodamageError, InputError
 from geodamage.geo.files import PathLike
+from geodamage.geo.memory import release_memory
 from geodamage.learn.networks import Model, build_model
 from geodamage.store.card import read_card
 from geodamage.store.staging import staged
 
 
 def save_model(model: Model, path: Path) -> None:
-    weights = {name: w.cpu().contiguous().clone() for name, w in model.network.state_dict().items()}
+    weights = {name: w.cpu().contiguous() for name, w in model.network.state_dict().items()}
+    release_memory()
     with staged(path) as draft:
         draft.write_bytes(save(weights, model.card.header))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
+import shapely
 from torch.utils.data import DataLoader, Dataset
 
 from geodamage.errors import require
@@ -24,16 +25,22 @@ Sample = tuple[np.ndarray, np.ndarray]
 _worker_session = ExitStack()
 
 
-def free_tiles(scenes: Sequence[LabelledScene]) -> list[tuple[int, Box]]:
-    """Tiles that are not mostly held out, with the number of their scene."""
-    found = []
+def free_tiles(scenes: Sequence[LabelledScene]) -> np.ndarray:
+    """Rows of a scene's number and a box, for the tiles that are not mostly held out."""
+    rows = []
     for number, scene in enumerate(scenes):
-        for tile in (Box(*box) for box in scene.tiles.tolist()):
-            inside = tile & scene.scene.grid.box
-            if scene.held_out is None or scene.held_out.runs(inside).area < 0.8 * inside.area:
-                found.append((number, tile))
+        free = np.ones(len(scene.tiles), bool)
+        if scene.held_out is not None:
+            held = shapely.STRtree(shapely.box(*scene.held_out.bounds.T))
+            for start in range(0, len(free), 10_000):
+                outlines = shapely.box(*scene.tiles[start : start + 10_000].T)
+                for index in start + np.unique(held.query(outlines)[0]):
+                    inside = Box(*scene.tiles[index].tolist()) & scene.scene.grid.box
+                    free[index] = scene.held_out.runs(inside).area < 0.8 * inside.area
+        rows.append(np.insert(scene.tiles[free], 0, number, axis=1))
+    found = np.vstack(rows)
     require(
-        found,
+        len(found),
         "The validation ground covers all of the training ground, and the two may share no pixel. "
         "Give --val other ground, or leave it out to have some held out.",
     )
@@ -43,7 +50,7 @@ def free_tiles(scenes: Sequence[LabelledScene]) -> list[tuple[int, Box]]:
 @dataclass(frozen=True)
 class Crops(Dataset[Sample]):
     scenes: Sequence[LabelledScene]
-    tiles: Sequence[tuple[int, Box]]
+    tiles: np.ndarray  # as from `free_tiles`
     card: Card
     size: int
     seed: int
@@ -57,8 +64,8 @@ class Crops(Dataset[Sample]):
         return rgb, labels
 
     def _draw(self, rng: np.random.Generator) -> Sample:
-        number, tile = self.tiles[int(rng.integers(len(self.tiles)))]
-        scene = self.scenes[number]
+        number, *corners = self.tiles[rng.integers(len(self.tiles))].tolist()
+        scene, tile = self.scenes[number], Box(*corners)
         view = random_view(rng, self._centre(rng, scene, tile), self.size)
         box = Box.around(Box.square(0, 0, self.size).corners @ view[:, :2].T + view[:, 2]).grow(2)
         rgb, valid, labels = scene.read(box, self.card.classes, tile)

@@ -8,8 +8,9 @@ import numpy as np
 import shapely
 
 from geodamage.errors import require
-from geodamage.geo.box import Box, touching
+from geodamage.geo.box import Box
 from geodamage.geo.polygons import Polygons
+from geodamage.geo.runs import expand
 from geodamage.store.dataset import UNKNOWN, LabelledScene
 
 MIN_CELLS = 12
@@ -23,15 +24,33 @@ class Cell(NamedTuple):
     box: Box
 
 
-def ground_cells(scenes: Sequence[LabelledScene], size: int) -> list[Cell]:
-    """Squares that do not overlap and together cover the tiles."""
-    cells = []
-    for scene in scenes:
-        tiles = (Box(*tile) & scene.scene.grid.box for tile in scene.tiles.tolist())
-        cells += [
-            Cell(scene, box) for box in sorted({c for tile in tiles for c in tile.cells(size)})
-        ]
+def ground_cells(
+    scenes: Sequence[LabelledScene], size: int
+) -> dict[tuple[int, int, int], set[str]]:
+    """Squares that cover the tiles, by scene number, left and top, with the classes in each."""
+    cells: dict[tuple[int, int, int], set[str]] = {}
+    for number, scene in enumerate(scenes):
+        tiles = np.minimum(scene.tiles, np.tile(scene.scene.grid.box[2:], 2))
+        cells |= {(number, *corner): set() for corner in _corners_of_cells(tiles, size)}
+        for name in set(scene.object_classes):
+            for corner in _corners_of_cells(
+                scene.shapes.bounds[scene.object_classes == name], size
+            ):
+                cells.get((number, *corner), set()).add(name)
     return cells
+
+
+def _corners_of_cells(bounds: np.ndarray, size: int) -> list[tuple[int, int]]:
+    """Of the cells that any of some rectangles touches."""
+    first, past = (
+        np.floor(bounds[:, :2] / size).clip(0).astype(int),
+        np.ceil(bounds[:, 2:] / size).astype(int),
+    )
+    columns, rows = (past - first).clip(0).T
+    place, which = expand(np.zeros_like(rows), rows * columns)
+    row, column = np.divmod(place, columns[which])
+    keys = np.unique((first[which, 0] + column << 32) + first[which, 1] + row)
+    return [(size * (key >> 32), size * (key & 0xFFFFFFFF)) for key in keys.tolist()]
 
 
 def choose_cells(
@@ -47,11 +66,13 @@ def choose_cells(
     while share < 1 and len(cells) < MIN_CELLS and size >= 2 * MIN_CELL_SIZE:
         cells = ground_cells(scenes, size := size // 2)
     share = min(share, most_pixels / size**2 / len(cells))
-    kinds = [_classes_in(cell) & set(classes) for cell in cells]
-    counts = {name: sum(name in kind for kind in kinds) for name in classes}
+    counts = {name: sum(name in held for held in cells.values()) for name in classes}
+    rarest_first, places = sorted(classes, key=counts.__getitem__), list(cells)
     strata: dict[str | None, list[Cell]] = defaultdict(list)
-    for index in np.random.default_rng(seed).permutation(len(cells)):
-        strata[min(sorted(kinds[index]), key=counts.__getitem__, default=None)].append(cells[index])
+    for index in np.random.default_rng(seed).permutation(len(places)):
+        number, left, top = place = places[index]
+        rarest = next((name for name in rarest_first if name in cells[place]), None)
+        strata[rarest].append(Cell(scenes[number], Box.square(left, top, size)))
     chosen: list[Cell] = []
     for members in strata.values():
         # A class's only cell stays in training.
@@ -60,10 +81,6 @@ def choose_cells(
         chosen += [cell for _, cell in zip(range(count), labelled, strict=False)]
     require(chosen, "There is too little labelled ground to validate on. Tile more imagery.")
     return chosen
-
-
-def _classes_in(cell: Cell) -> set[str]:
-    return set(cell.scene.object_classes[touching(cell.scene.shapes.bounds, cell.box)])
 
 
 def _is_labelled(cell: Cell, classes: Sequence[str]) -> bool:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from geodamage.errors import GeodamageError
+from geodamage.geo.memory import release_memory, reusing_memory
 from geodamage.learn.losses import segmentation_loss
-from geodamage.learn.memory import reusing_memory
 from geodamage.learn.networks import Model
 from geodamage.learn.precision import autocast, half_type
 from geodamage.learn.sampling import Crops, batches
@@ -126,6 +126,7 @@ class Trainer:
         state.best_weights = {}
         self.optimiser.zero_grad()
         self.optimiser.state.clear()
+        release_memory()
 
     def step(self, pixels: Tensor, labels: Tensor, factor: float) -> Tensor:
         pixels, labels = (

@@ -100,7 +100,7 @@ def run_training(
         _continue_model(trainer, load_model(resume_from))
 
     epoch_steps = math.ceil(len(crops.tiles) / (batch_size * team.size))
-    seconds, tuning_pixels = _share_time(trainer, examples, limits.deadline, budget)
+    seconds, examples, tuning_pixels = _share_time(trainer, examples, limits.deadline, budget)
     schedule = Schedule(epoch_steps, limits.epochs, seconds, limits.patience)
     log.info(
         f"Training {card.arch} on {card.encoder} for {', '.join(card.classes)} on {team.device}: "
@@ -179,20 +179,22 @@ def _continue_model(trainer: Trainer, earlier: Model) -> None:
 
 def _share_time(
     trainer: Trainer, examples: Examples, deadline: float | None, budget: Budget
-) -> tuple[float | None, int]:
-    """Seconds for the loop and pixels for tuning, such that all is saved by the deadline."""
+) -> tuple[float | None, Examples, int]:
+    """Seconds for the loop, examples to validate on and pixels for tuning, to meet the deadline."""
     tuning_pixels = min(budget.tuning_pixels, 4 * examples[0][..., 0].numel())
     if deadline is None:
-        return None, tuning_pixels
+        return None, examples, tuning_pixels
     sample = examples[0][:2], examples[1][:2]
     score(trainer.model, sample, 2)  # the first run is slow
     began = time.monotonic()
     score(trainer.model, sample, 2)
     per_pixel = (time.monotonic() - began) / sample[0][..., 0].numel()
     left = deadline - time.monotonic()
+    thinning = math.ceil(per_pixel * examples[0][..., 0].numel() / max(0.05 * left, 0.5))
+    examples = examples[0][::thinning], examples[1][::thinning]
     # Tuning makes several passes, some in slow fp32; the last validation and saving follow too.
     tuning_pixels = min(tuning_pixels, int(0.06 * left / (4 * per_pixel)))
     closing = SAVING_SECONDS + per_pixel * (
         4 * max(tuning_pixels, 1 << 20) + examples[0][..., 0].numel()
     )
-    return max(left - closing, 1e-3), tuning_pixels
+    return max(left - closing, 1e-3), examples, tuning_pixels

@@ -54,12 +54,12 @@ class Subject:
     classes: list[str]
     seen: Shapes | Scene
     boundary: Shapes | None
-    reference: Polygons
-    predicted: Callable[[Box], Polygons]  # those that may touch a box
+    reference: Callable[[Box], Polygons]  # those that may touch a box
+    predicted: Callable[[Box], Polygons]
 
     def compare(self, box: Box) -> Iterator[tuple[str, "Side", "Side"]]:
         """Each class with its predicted and its reference pixels on the scored ground of a box."""
-        predicted, reference = self.predicted(box), self.reference.touching(box)
+        predicted, reference = self.predicted(box), self.reference(box)
         if not (len(predicted) or len(reference)):
             return
         sides = [

@@ -2,146 +2,170 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
 
-from geodamage.errors import InputError, require
+from geodamage.errors import require
 from geodamage.geo.box import Box
 from geodamage.geo.files import Paths
 from geodamage.geo.grid import Grid
-from geodamage.geo.layer import ClassRule
+from geodamage.geo.layer import ClassRule, Layer, list_some
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.geo.vectors import VectorSource
+from geodamage.geo.vectors import VectorSource, require_crs
 from geodamage.pipeline.batch import find_images
 from geodamage.pipeline.scoring import Subject
 from geodamage.progress import log
 from geodamage.store.damage import damage_layer, is_damage_file, read_coverage
 
-Predicted = Callable[[Box], Polygons]
+# An indexed reference with more polygons than this is read block by block.
+HELD_IN_MEMORY = 20_000
+SAMPLE = 1000
+
+Reader = Callable[[Box], Polygons]
+
+
+class View(NamedTuple):
+    """An image as the predicted side knows it."""
+
+    name: str
+    grid: Grid
+    classes: list[str]
+    seen: Shapes | Scene
+    read: Reader
+
+
+class Reference(NamedTuple):
+    classes: list[str]
+    sample: Polygons  # all of them, or enough to tell where they lie
+    on_image: int
+    read: Reader
 
 
 def gather_subjects(
-    predicted: VectorSource, reference: VectorSource, boundary: VectorSource | None,
-    images: Paths, mosaic: str | None, classes: Sequence[str],
-) -> tuple[list[Subject], list[str]]:  # fmt: skip
+    predicted: VectorSource,
+    reference: VectorSource,
+    boundary: VectorSource | None,
+    images: Paths,
+    mosaic: str | None,
+    classes: Sequence[str],
+) -> tuple[list[Subject], list[str]]:
     """The subjects, and the reference's classes that nothing predicts."""
-    if not predicted.in_folder and is_damage_file(predicted.path):
-        views = _from_coverage(predicted)
-    else:
-        require(
-            images,
-            f"{predicted.path} has no coverage layer to give the pixel grid and the ground that "
-            "was seen. Pass the imagery with --image.",
+    has_coverage = not predicted.in_folder and is_damage_file(predicted.path)
+    require(
+        has_coverage or images,
+        f"{predicted.path} has no coverage layer to give the pixel grid and the ground that "
+        "was seen. Pass the imagery with --image.",
+    )
+    views = _from_coverage(predicted) if has_coverage else _from_images(predicted, images, mosaic)
+    truths = [_reference(reference, view.name, view.grid) for view in views]
+    available = list(dict.fromkeys(name for view in views for name in view.classes))
+    in_reference = sorted({name for truth in truths for name in truth.classes} - {IGNORE})
+    require(
+        not available or not in_reference or set(available) & set(in_reference),
+        f"{reference.path} has the classes {list_some(in_reference)}, and the prediction "
+        f"{list_some(available)}. Match them with --class-map OLD=NEW, or name a --class-field.",
+    )
+    if not has_coverage:  # nothing says what their maker looked for, so every class is scored
+        available = sorted({*available, *in_reference})
+        views = [view._replace(classes=available) for view in views]
+    wanted, unscored = _choose_classes(classes, available, in_reference, reference)
+    _check_extents(views, [t.sample for t in truths], [t.on_image for t in truths], reference)
+    subjects = [
+        Subject(
+            name, grid, [each for each in names if each in wanted], seen, area, truth.read, read
         )
-        views = _from_images(predicted, reference, images, mosaic)
-    layers = [reference.for_image(name, grid) for name, grid, *_ in views]
-    available = list(dict.fromkeys(name for view in views for name in view[2]))
-    in_reference = sorted({name for layer in layers for name in layer.names} - {IGNORE})
-    wanted = list(dict.fromkeys(map(class_name, classes))) or available
-    unscored = [] if classes else [name for name in in_reference if name not in available]
-    _check_classes(wanted, available, in_reference, unscored, reference)
-
-    subjects = []
-    for (name, grid, names, seen, polygons), layer in zip(views, layers, strict=True):
-        area = (
-            None
-            if boundary is None
-            else Shapes.of(boundary.for_image(name, grid).on(grid).geometries)
+        for (name, grid, names, seen, read), truth, area in zip(
+            views, truths, _areas(views, boundary), strict=True
         )
-        subjects.append(
-            Subject(
-                name, grid, [n for n in names if n in wanted], seen, area, layer.on(grid), polygons
-            )
-        )
-    _check_extents(subjects, layers, [len(each.reference) for each in subjects], reference)
-    if boundary is not None:
-        areas = [boundary.for_image(each.name, each.grid) for each in subjects]
-        require(any(map(len, areas)), f"{boundary.path} holds no polygon.")
-        _check_extents(subjects, areas, [len(each.boundary or ()) for each in subjects], boundary)
+    ]
     return subjects, unscored
 
 
-View = tuple[str, Grid, list[str], Shapes | Scene, Predicted]
+def _areas(views: Sequence[View], boundary: VectorSource | None) -> Sequence[Shapes | None]:
+    if boundary is None:
+        return [None] * len(views)
+    layers = [boundary.for_image(view.name, view.grid) for view in views]
+    require(any(map(len, layers)), f"{boundary.path} holds no polygon.")
+    areas = [
+        Shapes.of(layer.on(view.grid).geometries) for layer, view in zip(layers, views, strict=True)
+    ]
+    _check_extents(views, layers, list(map(len, areas)), boundary)
+    return areas
+
+
+def _reference(source: VectorSource, image: str, grid: Grid) -> Reference:
+    layer, rule = source.layer_for(image), source.rule or ClassRule()
+    if (
+        layer.info["features"] <= HELD_IN_MEMORY
+        or not layer.info["capabilities"]["fast_spatial_filter"]
+    ):
+        whole = source.for_image(image, grid)
+        placed = whole.on(grid)
+        return Reference(whole.names, whole, len(placed), placed.touching)
+    require_crs(layer, image, grid)
+    near = _read_box(layer, rule, grid, grid.box, max_features=SAMPLE)
+    sample = layer.read(rule, max_features=SAMPLE)
+    return Reference(
+        layer.class_names(rule), sample, len(near), partial(_read_box, layer, rule, grid)
+    )
+
+
+def _read_box(layer: Layer, rule: ClassRule, grid: Grid, box: Box, **filters: Any) -> Polygons:
+    bbox = tuple(search_bounds(grid.crop(box), layer.crs))
+    return layer.read(rule, bbox=bbox, **filters).on(grid)
 
 
 def _from_coverage(source: VectorSource) -> list[View]:
     layer = source.layers[0] if source.is_shared else damage_layer(source.path)
-    coverages, by_image = read_coverage(source.path), "image" in layer.info["fields"]
-    require(coverages, f"The coverage layer of {source.path} is empty. Vectorize again.")
-    rule = source.rule or ClassRule()
-    crs = layer.crs
-
-    def read(image: str, grid: Grid, box: Box) -> Polygons:
+    rule, views = source.rule or ClassRule(), []
+    for each in read_coverage(source.path):
         # A polygon drawn in by hand has no image, and counts wherever it lies.
-        quoted = image.replace("'", "''")
+        quoted = each.image.replace("'", "''")
         where = f"image = '{quoted}' OR image IS NULL OR image = ''"
-        bbox = tuple(search_bounds(grid.crop(box), crs))
-        return layer.read(rule, where=where if by_image else None, bbox=bbox).on(grid)
-
-    return [
-        (
-            c.image,
-            c.grid,
-            list(dict.fromkeys(map(rule.rename, c.classes))),
-            Shapes.of(c.ground),
-            partial(read, c.image, c.grid),
+        read = partial(
+            _read_box,
+            layer,
+            rule,
+            each.grid,
+            where=where if "image" in layer.info["fields"] else None,
         )
-        for c in coverages
-    ]
+        classes = list(dict.fromkeys(map(rule.rename, each.classes)))
+        views.append(View(each.image, each.grid, classes, Shapes.of(each.ground), read))
+    require(views, f"The coverage layer of {source.path} is empty. Vectorize again.")
+    return views
 
 
-def _from_images(
-    predicted: VectorSource, reference: VectorSource, images: Paths, mosaic: str | None
-) -> list[View]:
+def _from_images(predicted: VectorSource, images: Paths, mosaic: str | None) -> list[View]:
     scenes = [Scene.open(*image) for image in find_images(images, mosaic)]
     layers = [predicted.for_image(scene.name, scene.grid) for scene in scenes]
-    references = [reference.for_image(scene.name, scene.grid) for scene in scenes]
-    # Nothing says what these polygons' maker looked for, so every class named is scored.
-    ours, theirs = (
-        {name for layer in side for name in layer.names} - {IGNORE} for side in (layers, references)
-    )
-    if ours and theirs and not ours & theirs:
-        raise _no_shared_class(sorted(ours), sorted(theirs), reference)
     placed = [layer.on(scene.grid) for layer, scene in zip(layers, scenes, strict=True)]
     _check_extents(scenes, layers, list(map(len, placed)), predicted)
+    classes = sorted({name for layer in layers for name in layer.names} - {IGNORE})
     return [
-        (s.name, s.grid, sorted(ours | theirs), s, p.touching)
-        for s, p in zip(scenes, placed, strict=True)
+        View(s.name, s.grid, classes, s, p.touching) for s, p in zip(scenes, placed, strict=True)
     ]
 
 
-def _no_shared_class(
-    ours: Sequence[str], theirs: Sequence[str], reference: VectorSource
-) -> InputError:
-    return InputError(
-        f"{reference.path} has the classes {', '.join(theirs)}, "
-        f"and the prediction {', '.join(ours)}. "
-        "Match them with --class-map OLD=NEW, or name another --class-field."
-    )
-
-
-def _check_classes(
-    wanted: list[str],
-    available: list[str],
-    in_reference: list[str],
-    unscored: list[str],
-    reference: VectorSource,
-) -> None:
+def _choose_classes(
+    asked: Sequence[str], available: list[str], in_reference: list[str], reference: VectorSource
+) -> tuple[list[str], list[str]]:
+    """Those to score, and those of the reference that cannot be."""
+    wanted = list(dict.fromkeys(map(class_name, asked))) or available
     missing = [name for name in wanted if name not in available]
     require(
-        not missing, f"{', '.join(missing)} was not predicted. The classes: {', '.join(available)}."
+        not missing, f"{', '.join(missing)} was not predicted. The classes: {list_some(available)}."
     )
-    if unscored and unscored == in_reference:
-        raise _no_shared_class(available, in_reference, reference)
-    if unscored:
+    if unscored := [] if asked else [name for name in in_reference if name not in available]:
         log.warning(
-            f"{reference.path} also has {', '.join(unscored)}, which was not predicted and is not "
-            f"scored. Predicted: {', '.join(available)}."
+            f"{reference.path} also has {list_some(unscored)}, which was not predicted and is not "
+            f"scored. Predicted: {list_some(available)}."
         )
+    return wanted, unscored
 
 
 def _check_extents(
-    images: Sequence[Subject | Scene],
+    images: Sequence[View | Scene],
     layers: Sequence[Polygons],
     hits: Sequence[int],
     source: VectorSource,

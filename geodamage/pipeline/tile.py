@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from geodamage import defaults
 from geodamage.errors import InputError, OutsideBoundaryError, require, require_choice
 from geodamage.geo.blocks import thread_count
@@ -18,7 +16,7 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
-from geodamage.pipeline.tile_scene import write_scene
+from geodamage.pipeline.tile_scene import SceneLabels, write_scene
 from geodamage.pipeline.tiling import TileRule
 from geodamage.progress import log
 from geodamage.store.dataset import RECORD, Dataset, SceneRecord
@@ -75,16 +73,14 @@ def tile(
     extended = _dataset_to_extend(folder, job, append, overwrite)
 
     with raster_session():
-        tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite)
+        tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite, len(found))
         tiler.records = {scene.name: scene for scene in extended.scenes} if extended else {}
         opened = each_image(found, tiler.open)
         if not tiler.inputs:
             require_success(opened, None)
-        scenes, layers = zip(*tiler.inputs.values(), strict=True)
-        names, metres = (
-            _class_names(classes, layers, labels),
-            _resolution(resolution, extended, scenes),
-        )
+        names = _class_names(classes, [layer for _, layer in tiler.inputs.values()], labels)
+        metres = _resolution(resolution, extended, [scene for scene, _ in tiler.inputs.values()])
+        source.forget()
         settings |= {"classes": names, "resolution": metres}
         failed = {outcome.image: outcome for outcome in opened if outcome.status == "failed"}
         outcomes = each_image(
@@ -113,6 +109,7 @@ class _Tiler:
     rule: TileRule
     threads: int
     overwrite: bool
+    images: int
     inputs: dict[str, tuple[Scene, Polygons]] = field(default_factory=dict)
     records: dict[str, SceneRecord] = field(default_factory=dict)
 
@@ -122,7 +119,7 @@ class _Tiler:
         return Outcome(image.name, "planned")
 
     def write(self, image: Image, settings: dict[str, Any]) -> Outcome:
-        (scene, objects), classes = self.inputs[image.name], settings["classes"]
+        scene, classes = self.inputs[image.name][0], settings["classes"]
         scene = clip(scene.at(settings["resolution"]), self.boundary)
         named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
         state = stamps(scene, self.labels, self.boundary)
@@ -138,14 +135,14 @@ class _Tiler:
         path = self.folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
         unchanged = (path / RECORD).exists() and not self.overwrite
         if not unchanged:
-            placed = self._place(objects, scene)
-            placed = placed[np.isin(placed.classes, [*classes, IGNORE])]
-            write_scene(path, scene, placed, classes, self.rule, provenance, self.threads)
+            labels = SceneLabels.of(scene, self._place(scene), classes, self.rule)
+            write_scene(path, scene, labels, self.rule, provenance, self.threads)
         self.records[image.name] = SceneRecord(**read_json(path / RECORD))
         return Outcome(image.name, "unchanged" if unchanged else "written", str(path))
 
-    def _place(self, objects: Polygons, scene: Scene) -> Polygons:
-        placed, for_many = objects.on(scene.grid), self.labels.is_shared and len(self.inputs) > 1
+    def _place(self, scene: Scene) -> Polygons:
+        _, objects = self.inputs.pop(scene.name)  # frees them before the imagery is read
+        placed, for_many = objects.on(scene.grid), self.labels.is_shared and self.images > 1
         # With no boundary to say otherwise, an image with no labels may just be unlabelled.
         if len(objects) and not len(placed) and not (for_many and self.boundary):
             error = OutsideBoundaryError if for_many else InputError

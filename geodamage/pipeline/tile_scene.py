@@ -1,16 +1,19 @@
 """Writing one scene of a dataset."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
+import shapely
 
 from geodamage.geo.blocks import Workers
 from geodamage.geo.box import Box, touching
+from geodamage.geo.memory import release_memory
 from geodamage.geo.mosaic import fill_gaps
-from geodamage.geo.polygons import Polygons
+from geodamage.geo.polygons import IGNORE, Polygons
 from geodamage.geo.raster import raster_session
 from geodamage.geo.resample import CELL
 from geodamage.geo.scene import Scene
@@ -25,53 +28,71 @@ from geodamage.store.staging import staged, write_json
 STORED_TILE = 256  # training reads small windows at random
 
 
+@dataclass(frozen=True)
+class SceneLabels:
+    """A scene's objects and tiles, in far less memory than their polygons take."""
+
+    shapes: dict[str, Shapes]  # of each class to learn
+    wkb: np.ndarray  # of every object, in the scene's CRS
+    classes: np.ndarray
+    tiles: np.ndarray  # those that hold an object come first
+    labelled: int
+
+    @classmethod
+    def of(
+        cls, scene: Scene, objects: Polygons, classes: Sequence[str], rule: TileRule
+    ) -> "SceneLabels":
+        objects = objects[np.isin(objects.classes, [*classes, IGNORE])]
+        labelled, background = choose_tiles(
+            scene, objects.geometries[objects.classes != IGNORE], rule
+        )
+        shapes = {name: Shapes.of(objects.of_class(name).geometries) for name in classes}
+        wkb = shapely.to_wkb(scene.grid.polygons_to_world(objects.geometries))
+        return cls(shapes, wkb, objects.classes, np.vstack([labelled, background]), len(labelled))
+
+
 def write_scene(
     path: Path,
     scene: Scene,
-    objects: Polygons,
-    classes: list[str],
+    labels: SceneLabels,
     rule: TileRule,
     provenance: Provenance,
     threads: int,
 ) -> None:
+    release_memory()
+    tiles = labels.tiles
     with raster_session(threads, scene.strip_bytes(3 * CELL)), staged(path) as draft:
-        labelled, background = choose_tiles(
-            scene, objects.geometries[np.isin(objects.classes, classes)], rule
-        )
-        tiles = np.vstack([labelled, background])
         draft.mkdir()
-        seen, *content = _write_imagery(draft / IMAGE, scene, tiles, objects, classes, threads)
+        seen, *content = _write_imagery(
+            draft / IMAGE, scene, tiles, list(labels.shapes.values()), threads
+        )
+        release_memory()
         if len(tiles) and not seen.any():
             raise scene.no_pixels_error()
         has_object = np.any(content, axis=0)
-        keep = has_object | ((np.arange(len(tiles)) >= len(labelled)) & (seen > 0))
-        write_labels(draft, scene.grid, objects, tiles[keep], [count[keep] for count in content])
+        keep = has_object | ((np.arange(len(tiles)) >= labels.labelled) & (seen > 0))
+        pixels = [count[keep] for count in content]
+        write_labels(draft, scene.grid.crs, labels.wkb, labels.classes, tiles[keep], pixels)
         record = SceneRecord(
             name=scene.name,
             folder=f"scenes/{path.name}",
-            classes=classes,
+            classes=list(labels.shapes),
             size=rule.size,
             min_overlap=rule.min_overlap,
             cut_objects="absent" if rule.paper else "unknown",
             tiles=int(keep.sum()),
             background_tiles=int((keep & ~has_object).sum()),
-            objects={name: len(objects.of_class(name)) for name in objects.names},
+            objects=dict(sorted(Counter(labels.classes).items())),
             provenance=asdict(provenance),
         )
         write_json(draft / RECORD, asdict(record))
 
 
 def _write_imagery(
-    path: Path,
-    scene: Scene,
-    tiles: np.ndarray,
-    objects: Polygons,
-    classes: Sequence[str],
-    threads: int,
+    path: Path, scene: Scene, tiles: np.ndarray, shapes: Sequence[Shapes], threads: int
 ) -> np.ndarray:
     """Store the pixels under the tiles. Returns their counts of valid and of class pixels."""
-    shapes = [Shapes.of(objects.of_class(name).geometries) for name in classes]
-    counts = np.zeros((1 + len(classes), len(tiles)), np.int64)
+    counts = np.zeros((1 + len(shapes), len(tiles)), np.int64)
 
     def read(block: Box) -> list[tuple[list[geotiff.Tile], np.ndarray, np.ndarray]]:
         found, in_block = [], touching(tiles, block)

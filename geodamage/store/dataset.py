@@ -15,8 +15,7 @@ import shapely
 from geodamage.errors import InputError
 from geodamage.geo.box import Box, touching
 from geodamage.geo.files import PathLike
-from geodamage.geo.grid import Grid
-from geodamage.geo.polygons import IGNORE, Polygons
+from geodamage.geo.polygons import IGNORE
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.source import Source
@@ -116,15 +115,17 @@ class Dataset:
 
 
 def write_labels(
-    folder: Path, grid: Grid, objects: Polygons, tiles: np.ndarray, pixels: Sequence[np.ndarray]
+    folder: Path,
+    crs: str,
+    wkb: np.ndarray,
+    classes: np.ndarray,
+    tiles: np.ndarray,
+    pixels: Sequence[np.ndarray],
 ) -> None:
-    """`objects` and the boxes in `tiles` are in pixels; `pixels` counts each class in each tile."""
+    """`tiles` holds boxes, and `pixels` counts each class in each of them."""
     counts = {f"pixels_{number}": count for number, count in enumerate(pixels, 1)}
     write_layer(folder / LABELS, "tiles", {"col": tiles[:, 0], "row": tiles[:, 1]} | counts)
-    for start in range(0, max(1, len(objects)), BATCH):
-        wkb = shapely.to_wkb(grid.polygons_to_world(objects.geometries[start : start + BATCH]))
-        classes = {"class": objects.classes[start : start + BATCH]}
-        write_layer(folder / LABELS, "objects", classes, wkb, grid.crs, append=start > 0)
+    write_layer(folder / LABELS, "objects", {"class": classes}, wkb, crs)
 
 
 def _read_tiles(dataset: Path, record: SceneRecord, **part: int) -> tuple[np.ndarray, np.ndarray]:

@@ -41,6 +41,7 @@ def pick(row, names):
 @pytest.mark.parametrize("seed", range(5))
 def test_counts_equal_a_brute_force_count(seed, monkeypatch):
     monkeypatch.setattr("geodamage.pipeline.scoring.BLOCK", 100)
+    monkeypatch.setattr("geodamage.pipeline.subjects.HELD_IN_MEMORY", 100 * (seed % 2))
     rng, scores = np.random.default_rng(seed), texture(230, 310, seed, grain=15)[:2] // 3
     scores[:, 200:, 250:] = 255
     cli(f"vectorize {write_scores('a.tif', decking=scores[0], hole=scores[1])} -o damage.gpkg")
