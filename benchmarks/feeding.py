@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def feeding(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
 
     geodamage.tile(inputs.image((5, 5)), out / "fed", labels=inputs.labels((5, 5)), overwrite=True)
     scenes, network = Dataset.open(out / "fed").load(), load_model(model).train()
+    network.card = replace(network.card, classes=scenes[0].record.classes)
     with raster_session(8), join_team("auto") as team, reusing_memory():
         on_gpu = team.device.type == "cuda"
         budget, steps = (GPU, 200) if on_gpu else (CPU, 20)
