@@ -21,6 +21,11 @@ def as_list(paths: Paths) -> list[str]:
     ]
 
 
+def without_query(path: str) -> str:
+    """A signed address carries a secret after its `?`."""
+    return path.partition("?")[0] if "://" in path else path
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 

@@ -39,10 +39,10 @@ class Tile(NamedTuple):
     mask: np.ndarray | None = None
 
 
-def image_tiles(box: Box, rgb: np.ndarray, valid: np.ndarray, size: int = TILE) -> list[Tile]:
+def image_tiles(box: Box, rgb: np.ndarray, valid: np.ndarray) -> list[Tile]:
     """The tiles of a block of imagery that hold any."""
     tiles = []
-    for part in box.split(size):
+    for part in box.split(TILE):
         if (seen := valid[part.within(box)]).any():
             bands = np.empty((3, *part.shape), np.uint8)
             cv2.split(rgb[part.within(box)], list(bands))

@@ -10,6 +10,7 @@ import numpy as np
 
 from geodamage.errors import require
 from geodamage.geo.box import Box
+from geodamage.geo.files import without_query
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import Raster, is_unwritten, open_raster
 from geodamage.geo.scene import Scene
@@ -65,9 +66,7 @@ def write_prediction(
 ) -> int:
     about = {
         "format_version": FORMAT_VERSION,
-        "sources": [
-            source.partition("?")[0] if "://" in source else source for source in scene.paths
-        ],
+        "sources": [without_query(source) for source in scene.paths],
         "white_level": max(source.white for source in scene.sources),
         "date": scene.date,
         "near_buildings": provenance.settings["near_buildings"],

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from geodamage.errors import InputError, require
-from geodamage.geo.files import PathLike, digest
+from geodamage.geo.files import PathLike, digest, without_query
 from geodamage.version import __version__
 
 TAG = "GEODAMAGE"
@@ -86,7 +86,7 @@ def require_format(path: PathLike, found: int, supported: int) -> None:
 
 def _relative(path: PathLike, folder: Path) -> str:
     if "://" in str(path):
-        return str(path).partition("?")[0]  # a signed address carries a secret
+        return without_query(str(path))
     try:
         return Path(os.path.relpath(path, folder)).as_posix()
     except ValueError:  # on another Windows drive
