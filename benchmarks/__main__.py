@@ -64,7 +64,7 @@ def main() -> None:
         parser.error(f"no such suite: {', '.join(unknown)}")
 
     inputs, out = Inputs(args.image, args.labels, args.work / args.image.stem), args.work / "out"
-    model = args.model or inputs.model("resnet34", encoder="resnet34", max_minutes=3)
+    model = args.model or inputs.model("resnet34", arch="unet", encoder="resnet34", max_minutes=3)
     suites = OWN | {name: partial(suite, rivals.Peers(args.peers)) for name, suite in PEERS.items()}
     print(f"{platform.platform()}, {thread_count()} cores, {args.image.name}")
     for name in args.suites or suites:

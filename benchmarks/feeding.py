@@ -14,7 +14,9 @@ from benchmarks.inputs import Inputs
 def feeding(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
     from geodamage.geo.memory import reusing_memory
     from geodamage.geo.raster import raster_session
+    from geodamage.learn.losses import Objective
     from geodamage.learn.model_file import load_model
+    from geodamage.learn.recipe import Recipe
     from geodamage.learn.sampling import Crops, batches, free_tiles
     from geodamage.learn.team import join_team
     from geodamage.learn.trainer import Trainer
@@ -27,8 +29,8 @@ def feeding(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
     with raster_session(8), join_team("auto") as team, reusing_memory():
         on_gpu = team.device.type == "cuda"
         budget, steps = (GPU, 200) if on_gpu else (CPU, 20)
-        crops = Crops(scenes, free_tiles(scenes), network.card, budget.crop, seed=0)
-        trainer = Trainer(network, team, budget.batch_size, 1e-4, pretrained=True)
+        crops = Crops(scenes, free_tiles(scenes), network.card, budget.crop, Recipe())
+        trainer = Trainer(Objective(network), team, budget.batch_size, Recipe())
         stream = batches(crops, budget.batch_size, 0, 0, 1, loader_count(team), on_gpu)
         resident = repeat([each.to(team.device) for each in next(stream)])
         for label, source in (("already on the device", resident), ("from the dataset", stream)):
@@ -38,7 +40,7 @@ def feeding(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
             rate = steps * budget.batch_size / (time.perf_counter() - began)
             yield {"crops": f"{budget.crop} px, {label}", "per second": rate}
         large, began = (
-            Crops(scenes, crops.tiles, network.card, GPU.crop, seed=0),
+            Crops(scenes, crops.tiles, network.card, GPU.crop, Recipe()),
             time.perf_counter(),
         )
         made = sum(1 for _ in map(large.__getitem__, range(200)))

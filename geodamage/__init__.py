@@ -8,6 +8,10 @@ from geodamage.version import __version__
 
 if TYPE_CHECKING:
     from geodamage.pipeline.evaluate import evaluate
+    from geodamage.pipeline.export_onnx import export_onnx
+    from geodamage.pipeline.import_masks import import_masks
+    from geodamage.pipeline.import_rescuenet import import_rescuenet
+    from geodamage.pipeline.import_xbd import import_xbd
     from geodamage.pipeline.info import info
     from geodamage.pipeline.predict import predict
     from geodamage.pipeline.prepare import prepare
@@ -23,6 +27,10 @@ __all__ = [
     "InputError",
     "__version__",
     "evaluate",
+    "export_onnx",
+    "import_masks",
+    "import_rescuenet",
+    "import_xbd",
     "info",
     "predict",
     "prepare",

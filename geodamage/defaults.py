@@ -9,10 +9,17 @@ RECIPES = ("default", "paper")
 TILE_SIZE = 512
 TILE_STRIDE = 128
 
-ARCH = "unet"
-ENCODER = "convnext_tiny.fb_in22k"
-VAL_SHARE = 0.15
-LEARNING_RATE = 4e-4
+PRESET = "balanced"
+# The choices of train's options.
+TRAINING = {
+    "preset": ("fast", "balanced"),
+    "sampling": ("objects", "tiles"),
+    "augment": ("full", "dihedral", "paper", "none"),
+    "loss": ("dice", "focal", "cross-entropy"),
+    "optimizer": ("adamw", "adam"),
+    "schedule": ("decay", "constant"),
+    "monitor": ("f1", "loss"),
+}
 
 DEVICE = "auto"
 PRECISION = "auto"

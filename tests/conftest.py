@@ -16,10 +16,10 @@ def isolated(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         from geodamage.learn import networks
 
-        create = networks._create
+        create = networks.create
         patch.setattr(
             networks,
-            "_create",
+            "create",
             lambda card, *rest: (
                 made.ColourRule(card) if "rule" in card.training else create(card, *rest)
             ),

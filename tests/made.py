@@ -24,6 +24,18 @@ X, Y = 670_000.0, 1_700_000.0
 ORIGIN = Affine(0.05, 0, X, 0, -0.05, Y)
 RED, BLUE, GREY = (230, 60, 60), (60, 60, 230), (60, 60, 60)
 TINY = "--encoder test_resnet --no-pretrained --crop 64 --device cpu --threads 1"
+BOXES = [(x, y, x + 28, y + 28) for x in range(10, 300, 60) for y in range(10, 300, 60)]
+
+
+def squares():
+    """`a.tif`, with red squares of decking and blue ones of hole in `labels.gpkg`."""
+    write_image("a.tif", painted(320, 320, red=BOXES[::2], blue=BOXES[1::2]))
+    write_polygons("labels.gpkg", [ground(*box) for box in BOXES], (["decking", "hole"] * 13)[:25])
+
+
+def squares_dataset():
+    squares()
+    cli("tile a.tif --labels labels.gpkg -o set --size 64 --stride 32")
 
 
 def cli(line, code=0):
@@ -173,16 +185,16 @@ class ColourRule(torch.nn.Conv2d):
 
 
 def pixel_model(path, rule=(0, 2), **fields):
+    from geodamage.learn.model import build_model
     from geodamage.learn.model_file import save_model
-    from geodamage.learn.networks import build_model
 
     save_model(build_model(card(training={"rule": list(rule)}, **fields)), Path(path))
     return str(path)
 
 
 def random_model(path, seed=0, **fields):
+    from geodamage.learn.model import build_model
     from geodamage.learn.model_file import save_model
-    from geodamage.learn.networks import build_model
 
     torch.manual_seed(seed)
     model = build_model(card(**fields)).train()
@@ -195,3 +207,26 @@ def random_model(path, seed=0, **fields):
             )
     save_model(model.eval(), Path(path))
     return str(path)
+
+
+def small_swin(folder, whole=True):
+    """A folder as transformers saves one: a small Mask2Former, or a Swin classifier."""
+    import transformers
+
+    torch.manual_seed(0)
+    swin = transformers.SwinConfig(
+        embed_dim=8, depths=[2, 1, 1, 1], num_heads=[1, 1, 2, 2], window_size=2
+    )
+    swin.out_features = ["stage1", "stage2", "stage3", "stage4"]
+    sizes = dict.fromkeys(["feature_size", "mask_feature_size", "hidden_dim"], 32)
+    config = transformers.Mask2FormerConfig(
+        backbone_config=swin, encoder_layers=1, decoder_layers=2, num_queries=6, num_labels=19,
+        num_attention_heads=2, dim_feedforward=32, encoder_feedforward_dim=32, **sizes,
+    )  # fmt: skip
+    model = (
+        transformers.Mask2FormerForUniversalSegmentation(config)
+        if whole
+        else transformers.SwinForImageClassification(swin)
+    )
+    model.save_pretrained(folder)
+    return model

@@ -2,6 +2,7 @@ import ast
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,8 +16,12 @@ import geodamage
 from geodamage.cli import app
 from tests.made import cli, cli_json, ground, painted, refusal, write_image, write_polygons
 
-COMMANDS = get_command(app).commands
-LAYERS = ["cli", "pipeline", "learn", "store", "geo"]
+COMMANDS = {
+    f"{name} {inner}".strip(): command
+    for name, group in get_command(app).commands.items()
+    for inner, command in getattr(group, "commands", {"": group}).items()
+}
+LAYERS = ["cli", "pipeline", "formats", "learn", "store", "geo"]
 # Runs the command line, and prints the modules it loaded and any use it made of the network.
 WATCHED = """
 import atexit, json, sys
@@ -45,7 +50,7 @@ def watched(line, **environment):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_mirrors_its_function_and_has_an_example(name):
     assert f"geodamage {name} " in cli(f"{name} --help").stdout.partition("Example:")[2]
-    function = inspect.signature(getattr(geodamage, name)).parameters
+    function = inspect.signature(getattr(geodamage, re.sub("[ -]", "_", name))).parameters
     options = inspect.signature(COMMANDS[name].callback).parameters
     assert set(options) == {*function, "json", "quiet", "verbose"}
     for key, parameter in function.items():
@@ -91,14 +96,15 @@ def test_shell_completion():
 
 def test_imports_point_one_way():
     package = Path(geodamage.__file__).parent
-    for file in package.glob("*/*.py"):
+    for file in package.glob("*/**/*.py"):
+        layer = file.relative_to(package).parts[0]
         nodes = list(ast.walk(ast.parse(file.read_text())))
         names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
         names += [
             alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
         ]
-        banned = [f"geodamage.{layer}" for layer in LAYERS[: LAYERS.index(file.parent.name)]]
-        banned += ["torch"] * (file.parent.name != "learn")
+        banned = [f"geodamage.{above}" for above in LAYERS[: LAYERS.index(layer)]]
+        banned += ["torch"] * (layer != "learn")
         assert not [name for name in names if name.startswith(tuple(banned))], file
 
 

@@ -65,6 +65,10 @@ WindowSize = Annotated[
 Padding = Annotated[
     int | None, option("--padding", "N", "Windows overlap by twice this many pixels.")
 ]
+Adapt = Annotated[
+    bool, switch("--adapt", "First fit the model's BatchNorm statistics to these images.")
+]
+Tta = Annotated[bool, switch("--tta", "Average over the 8 flips and turns, at 8 times the cost.")]
 Device = Annotated[
     str, option("--device", "DEVICE", "auto, cpu, mps, cuda, or a list such as cuda:0,cuda:1.")
 ]

@@ -1,6 +1,7 @@
 """Results as JSON for programs, or as a few lines for people."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -48,7 +49,8 @@ def _predict(result: Result) -> Iterator[str]:
         if seconds < 7200
         else f"{seconds / 3600:.1f} h"
     )
-    yield f"area: {result['area_m2'] / 1e6:.4g} km2 ({result['megapixels']:.4g} Mpx)"
+    area = "unknown" if result["area_m2"] is None else f"{result['area_m2'] / 1e6:.4g} km2"
+    yield f"area: {area} ({result['megapixels']:.4g} Mpx)"
     yield (
         f"disk: about {result['disk_bytes'] / 1e6:,.1f} MB, "
         f"with {result['free_bytes'] / 1e6:,.0f} MB free"
@@ -60,9 +62,17 @@ def _tile(result: Result) -> Iterator[str]:
     yield from (f"{image['image']}: {image['status']}" for image in result["images"])
     objects = ", ".join(f"{count} {name}" for name, count in result["objects"].items())
     yield (
-        f"{result['output']}: {result['tiles']} tiles at {result['resolution']:g} m, "
+        f"{result['output']}: "
+        f"{result['tiles']} tiles at {result['resolution']:g} {result['units']}, "
         f"{result['background_tiles']} of them background; {objects}"
     )
+
+
+def _import(result: Result) -> Iterator[str]:
+    states = Counter(image["status"] for image in result["images"])
+    objects = ", ".join(f"{count} {name}" for name, count in result["objects"].items())
+    images = ", ".join(f"{count} images {status}" for status, count in states.items())
+    yield f"{result['output']}: {images}; {objects or 'no objects'}"
 
 
 def _train(result: Result) -> Iterator[str]:
@@ -72,13 +82,16 @@ def _train(result: Result) -> Iterator[str]:
         f"from epoch {result['best_epoch']} of {result['epochs']}"
     )
     yield f"validation F1: {scores}"
+    if tuned := ", ".join(f"{name} {value}" for name, value in result["thresholds"].items()):
+        yield f"thresholds: {tuned}"
     yield f"history: {result['history']}, {result['plot']}"
 
 
 def _vectorize(result: Result) -> Iterator[str]:
     yield f"{result['output']}: {result['status']}, in {result['crs']}"
     for name, count in result["polygons"].items():
-        yield f"{name}: {count} polygons, {result['area_m2'][name]:,.1f} m2"
+        area = result["area_m2"][name]
+        yield f"{name}: {count} polygons" + ("" if area is None else f", {area:,.1f} m2")
 
 
 def _evaluate(result: Result) -> Iterator[str]:
@@ -117,4 +130,10 @@ SUMMARIES: dict[str, Any] = {
     "run": _run,
     "preview": lambda result: [result["output"]],
     "info": _facts,
+    "import_xbd": _import,
+    "import_rescuenet": _import,
+    "import_masks": _import,
+    "export_onnx": lambda result: [
+        f"{result['output']}: {result['status']}, within {result['difference']:.1g} of the original"
+    ],
 }

@@ -7,10 +7,13 @@ import numpy as np
 import pyproj
 import shapely
 
-from geodamage.errors import InputError
+from geodamage.errors import InputError, require
 
 # UTM and national grids stay within this; Web Mercator is 0.67% off even at the equator.
 TRUE_SCALE_TOLERANCE = 0.005
+# Imagery with no georeference: x runs right and y up, from its top left corner.
+PIXELS_NAME = "Image pixels"
+PIXELS = f'LOCAL_CS["{PIXELS_NAME}",UNIT["pixel",1],AXIS["X",EAST],AXIS["Y",NORTH]]'
 
 
 def parse_crs(text: str) -> str:
@@ -34,13 +37,24 @@ def is_on_earth(crs: str) -> bool:
     return _load(crs).geodetic_crs is not None
 
 
+def is_pixels(crs: str) -> bool:
+    return f'["{PIXELS_NAME}"' in crs
+
+
 @lru_cache(maxsize=256)
 def same_crs(first: str, second: str) -> bool:
+    if is_pixels(first) or is_pixels(second):
+        return is_pixels(first) and is_pixels(second)
     return first == second or _load(first).equals(_load(second), ignore_axis_order=True)
 
 
 @lru_cache(maxsize=64)
 def _transformer(source: str, target: str) -> pyproj.Transformer:
+    require(
+        not (is_pixels(source) or is_pixels(target)),
+        "One input is in pixel units, with no georeference, and another is in "
+        f"{crs_name(target if is_pixels(source) else source)}. They cannot be used together.",
+    )
     return pyproj.Transformer.from_crs(_load(source), _load(target), always_xy=True)
 
 
@@ -64,7 +78,9 @@ def to_degrees(points: np.ndarray, crs: str) -> np.ndarray:
 
 @lru_cache(maxsize=256)
 def metres_per_unit(crs: str, x: float, y: float) -> tuple[float, float]:
-    """Ground metres per CRS unit along x and y at a site."""
+    """Ground metres per CRS unit along x and y at a site. A pixel counts as a metre."""
+    if is_pixels(crs):
+        return 1.0, 1.0
     system = _load(crs)
     step = 1e-4 if system.is_geographic else 10.0
     lon, lat = to_degrees(np.array([[x, y], [x + step, y], [x, y + step]]), crs).T

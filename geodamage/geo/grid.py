@@ -9,9 +9,14 @@ import shapely
 from affine import Affine
 
 from geodamage.geo.box import Box
-from geodamage.geo.crs import metres_per_unit, metric_crs, reproject_points, same_crs
+from geodamage.geo.crs import is_pixels, metres_per_unit, metric_crs, reproject_points, same_crs
 
 ALIGNMENT_TOLERANCE = 0.01  # pixels
+
+
+def known(area: float | None, digits: int) -> float | None:
+    """An area rounded for output; None where there was no georeference to give one."""
+    return None if area is None or math.isnan(area) else round(float(area), digits)
 
 
 def apply_affine(transform: Affine, points: np.ndarray) -> np.ndarray:
@@ -41,14 +46,23 @@ class Grid:
         return Affine.scale(*metres_per_unit(self.crs, *self.centre)) @ self.transform
 
     @property
+    def in_pixels(self) -> bool:
+        """Whether it has no georeference, so that its lengths are the source's pixels."""
+        return is_pixels(self.crs)
+
+    @property
+    def units(self) -> str:
+        return "px" if self.in_pixels else "m"
+
+    @property
     def pixel_area(self) -> float:
-        """In square metres on the ground."""
-        return abs(self._ground_steps.determinant)
+        """In square metres on the ground; NaN with no georeference."""
+        return math.nan if self.in_pixels else abs(self._ground_steps.determinant)
 
     @property
     def resolution(self) -> float:
-        """In ground metres."""
-        return math.sqrt(self.pixel_area)
+        """In its `units`."""
+        return math.sqrt(abs(self._ground_steps.determinant))
 
     def to_world(self, pixels: np.ndarray, crs: str | None = None) -> np.ndarray:
         return reproject_points(apply_affine(self.transform, pixels), self.crs, crs or self.crs)

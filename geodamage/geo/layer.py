@@ -12,7 +12,7 @@ import pyogrio
 import shapely
 
 from geodamage.errors import InputError, require
-from geodamage.geo.crs import parse_crs
+from geodamage.geo.crs import is_on_earth, is_pixels, parse_crs
 from geodamage.geo.layer_list import list_layers, reading
 from geodamage.geo.polygons import IGNORE, Polygons, class_name
 from geodamage.geo.runs import expand
@@ -61,6 +61,10 @@ class Layer:
     @cached_property
     def crs(self) -> str:
         return parse_crs(self.info["crs"] or "EPSG:4326")  # `require_crs` refuses a missing one
+
+    @property
+    def has_crs(self) -> bool:
+        return bool(self.info["crs"]) and (is_on_earth(self.crs) or is_pixels(self.crs))
 
     def read(self, rule: ClassRule | None = None, **filters: Any) -> Polygons:
         class_field = None if rule is None else self.class_field(rule)
@@ -136,17 +140,22 @@ class Layer:
         return classes
 
     def _clean(self, geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Single valid polygons, and the feature that each came from."""
-        # Split first: mending a multipolygon whole would cancel its parts where they overlap.
-        polygons, feature = _single_polygons(geometries)
-        if (broken := ~shapely.is_valid(polygons)).any():
-            log.info(f"{self}: mended {broken.sum()} invalid polygons.")
-            polygons[broken] = shapely.make_valid(polygons[broken], method="structure")
-            polygons, which = _single_polygons(polygons)
-            feature = feature[which]
+        polygons, feature = valid_parts(geometries)
         if dropped := len(geometries) - len(np.unique(feature)):
             log.warning(f"{self}: dropped {dropped} features that are null, empty or not polygons.")
         return polygons, feature
+
+
+def valid_parts(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Single valid polygons, and the geometry that each came from."""
+    # Split first: mending a multipolygon whole would cancel its parts where they overlap.
+    polygons, feature = _single_polygons(geometries)
+    if (broken := ~shapely.is_valid(polygons)).any():
+        log.debug(f"Mended {broken.sum()} invalid polygons.")
+        polygons[broken] = shapely.make_valid(polygons[broken], method="structure")
+        polygons, which = _single_polygons(polygons)
+        feature = feature[which]
+    return polygons, feature
 
 
 def _single_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

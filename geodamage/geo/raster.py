@@ -12,17 +12,21 @@ from pathlib import Path
 
 import cv2
 import rasterio
+from affine import Affine
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from geodamage.errors import InputError
 from geodamage.geo.box import Box
-from geodamage.geo.crs import is_on_earth, parse_crs, to_degrees
+from geodamage.geo.crs import PIXELS, is_on_earth, is_pixels, parse_crs, to_degrees
 from geodamage.geo.files import digest, stamp
 from geodamage.geo.grid import Grid
 
 MAX_IDLE_HANDLES = 96
 MAX_STRIP_CACHE = 1 << 30
+
+# Such files are refused with a better message, or are in pixel units.
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 _idle: OrderedDict[tuple, DatasetReader] = OrderedDict()
 _idle_lock = threading.Lock()
@@ -51,7 +55,7 @@ def _close_idle(keep: int) -> None:
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str) -> Iterator[None]:
     try:
         yield
     except RasterioError as error:
@@ -62,7 +66,7 @@ def _reading(path: str) -> Iterator[None]:
 
 
 def open_raster(path: str) -> DatasetReader:
-    with _reading(path), warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+    with reading(path):
         return rasterio.open(path)
 
 
@@ -78,9 +82,9 @@ class Raster:
     tile_side: int  # the unit to decode in, or 0 for a file in strips
 
     @classmethod
-    def describe(cls, path: str, dataset: DatasetReader) -> "Raster":
+    def describe(cls, path: str, dataset: DatasetReader, any_units: bool = False) -> "Raster":
         local = Path(path).exists()
-        in_strips, grid = _in_strips(dataset), _grid_of(path, dataset)
+        in_strips, grid = _in_strips(dataset), _grid_of(path, dataset, any_units)
         return cls(
             str(Path(path).absolute()) if local else path,
             grid,
@@ -98,11 +102,11 @@ class Raster:
         key = (self.path, self.stamp, os.getpid(), user)
         with (
             _strip_locks[self.path] if self.strip_row_bytes else nullcontext(),
-            _reading(self.path),
+            reading(self.path),
         ):
             with _idle_lock:
                 dataset = _idle.pop(key, None)
-            dataset = rasterio.open(self.path) if dataset is None else dataset
+            dataset = open_raster(self.path) if dataset is None else dataset
             yield dataset
             with _idle_lock:
                 _idle[key] = dataset
@@ -144,10 +148,14 @@ def _projection_files(path: str) -> list[Path]:
     return [file for file in [Path(path).with_suffix(".prj")] if file.is_file()]
 
 
-def _grid_of(path: str, dataset: DatasetReader) -> Grid:
+def _grid_of(path: str, dataset: DatasetReader, any_units: bool) -> Grid:
     crs = dataset.crs.to_wkt(version="WKT2_2019") if dataset.crs else None
     if crs is None and (beside := _projection_files(path)):
         crs = parse_crs(beside[0].read_text(encoding="utf-8-sig"))
+    if crs and is_pixels(crs):
+        return Grid(PIXELS, dataset.transform, dataset.width, dataset.height)
+    if any_units and (crs is None or not is_on_earth(crs) or dataset.transform.is_identity):
+        return Grid(PIXELS, Affine.scale(1, -1), dataset.width, dataset.height)
     if crs is None or not is_on_earth(crs):
         raise InputError(
             f"{path} has no CRS, so its place and scale are unknown. "

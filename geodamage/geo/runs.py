@@ -13,6 +13,15 @@ def expand(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.arange(len(which)) + (first - (np.cumsum(count) - count))[which], which
 
 
+def cells_touched(first: np.ndarray, past: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each cell in ranges of columns and rows: the range's index, the column and the row."""
+    first = first.astype(int)
+    columns, rows = (past.astype(int) - first).clip(0).T
+    place, which = expand(np.zeros_like(rows), rows * columns)
+    row, column = np.divmod(place, columns[which])
+    return which, first[which, 0] + column, first[which, 1] + row
+
+
 @dataclass(frozen=True)
 class Runs:
     """Sorted, disjoint ranges of the pixels of a box, numbered row by row.

@@ -37,9 +37,18 @@ class Scene:
         paths: Sequence[str],
         bands: Sequence[int] | None = None,
         resampling: str = defaults.RESAMPLING,
+        any_units: bool = False,
     ) -> "Scene":
-        """The files as one image, on the pixels of the first."""
-        mosaics = assemble([Source.open(path, bands) for path in paths])
+        """The files as one image, on the pixels of the first.
+
+        With `any_units`, a file with no georeference is in pixel units, and is not refused.
+        """
+        sources = [Source.open(path, bands, any_units) for path in paths]
+        require(
+            len(paths) == 1 or not any(source.raster.grid.in_pixels for source in sources),
+            f"The images of {name} have no georeference, so they cannot make a mosaic.",
+        )
+        mosaics = assemble(sources)
         lattice = mosaics[0].grid
         return cls(
             name,
@@ -54,9 +63,10 @@ class Scene:
         coarsest = max(mosaic.grid.resolution for mosaic in self.mosaics)
         require(
             coarsest <= MAX_UPSAMPLING * resolution,
-            f"{self.path} has {coarsest:.3g} m pixels, "
+            f"{self.path} has {coarsest:.3g} {self.grid.units} pixels, "
             f"past the limit of {MAX_UPSAMPLING} times the "
-            f"{resolution:g} m asked for. {remedy or f'Pass --resolution {coarsest:.3g}.'}",
+            f"{resolution:g} {self.grid.units} asked for. "
+            f"{remedy or f'Pass --resolution {coarsest:.3g}.'}",
         )
         grid = self.grid.resampled(resolution, crs)
         require(
@@ -105,6 +115,10 @@ class Scene:
     @property
     def date(self) -> str | None:
         return max((source.date for source in self.sources if source.date), default=None)
+
+    @property
+    def white(self) -> float:
+        return max(source.white for source in self.sources)
 
     def strip_bytes(self, rows: int) -> int:
         """The cache that lets files in strips be decoded once while reading so many rows."""

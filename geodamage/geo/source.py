@@ -37,11 +37,13 @@ class Source:
     white: float
 
     @classmethod
-    def open(cls, path: str, bands: Sequence[int] | None = None) -> "Source":
+    def open(
+        cls, path: str, bands: Sequence[int] | None = None, any_units: bool = False
+    ) -> "Source":
         with open_raster(path) as dataset:
             require(dataset.count, f"{path} has no bands. Name one of its subdatasets.")
             colours = _colour_bands(path, dataset, bands)
-            raster = Raster.describe(path, dataset)
+            raster = Raster.describe(path, dataset, any_units)
         with raster.opened() as dataset:
             alpha = _alpha_band(dataset, colours)
             masking = _masking(dataset, colours[0], alpha)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from geodamage.errors import InputError, require
-from geodamage.geo.crs import is_on_earth
 from geodamage.geo.files import PathLike, files_in, stamp
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import ClassRule, Layer, list_some, polygon_layers
@@ -109,8 +108,7 @@ class VectorSource:
 
 
 def require_crs(layer: Layer, image: str, grid: Grid) -> None:
-    crs = layer.info["crs"]
-    if not (crs and is_on_earth(crs)) and len(polygons := layer.read()):
+    if not layer.has_crs and len(polygons := layer.read()):
         raise InputError(
             f"{layer} has no CRS: its polygons span "
             f"{describe_extent(polygons.bounds.reshape(-1, 2))} "

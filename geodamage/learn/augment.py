@@ -1,33 +1,83 @@
-"""Random changes of geometry and colour, on bytes, cheap enough never to starve a GPU."""
+"""Random changes of geometry and colour, on bytes, cheap enough never to starve a GPU.
+
+A view is a 3 x 3 map from a crop's pixel centres to offsets from a point of the scene.
+"""
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 
 MAX_ZOOM = 1.4
+# The coarsest imagery that a model for drone imagery is likely to meet, in metres.
+COARSEST = 0.15
+LEVELS = np.linspace(0, 1, 256)[:, None]
 
 
-def random_view(rng: np.random.Generator, centre: np.ndarray, size: int) -> np.ndarray:
-    """An affine map from a crop's pixel centres to the scene's: flipped, turned and zoomed."""
-    angle, zoom = int(rng.integers(4)) * np.pi / 2, 1.0
-    # Half the views keep their pixels sharp, as prediction sees them.
-    if rng.random() < 0.5:
+def random_view(rng: Generator, kind: str, size: int) -> np.ndarray:
+    angle, zoom, mirror, tilt = 0.0, 1.0, 1, np.zeros(2)
+    if kind != "none":
+        angle, mirror = int(rng.integers(4)) * np.pi / 2, rng.choice([-1, 1])
+    if kind == "paper":
+        angle += np.radians(rng.uniform(-90, 90))
+        zoom, tilt = 1 / rng.uniform(1, 3), rng.uniform(-0.2, 0.2, 2) / (size / 2)
+    elif kind == "full" and rng.random() < 0.5:  # the others stay sharp, as prediction sees them
         angle, zoom = rng.uniform(0, 2 * np.pi), MAX_ZOOM ** rng.uniform(-1, 1)
-    cos, sin = np.cos(angle), np.sin(angle)
-    linear = (zoom * np.array([[cos, -sin], [sin, cos]]) * (rng.choice([-1, 1]), 1)).round(9)
-    return np.column_stack([linear, np.rint(centre - linear.sum(1) * (size - 1) / 2)])
+    cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
+    about_centre = np.array([[mirror * cos, -sin, 0], [mirror * sin, cos, 0], [*tilt, 1]]).round(9)
+    return about_centre @ shift(np.full(2, -(size - 1) / 2))
+
+
+def shift(offset: np.ndarray) -> np.ndarray:
+    return np.array([[1, 0, offset[0]], [0, 1, offset[1]], [0, 0, 1]], float)
 
 
 def warp(pixels: np.ndarray, view: np.ndarray, size: int, smooth: bool = False) -> np.ndarray:
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST)
-    return cv2.warpAffine(pixels, view, (size, size), None, flags, cv2.BORDER_REPLICATE)
+    if view[2, :2].any():
+        return cv2.warpPerspective(pixels, view, (size, size), None, flags, cv2.BORDER_REPLICATE)
+    return cv2.warpAffine(pixels, view[:2], (size, size), None, flags, cv2.BORDER_REPLICATE)
 
 
-def random_colours(rng: np.random.Generator, rgb: np.ndarray) -> np.ndarray:
-    """Another day's light, and another camera."""
+def random_look(rng: Generator, kind: str, rgb: np.ndarray, resolution: float) -> np.ndarray:
+    if kind == "paper":
+        return _paper_light(rng, rgb)
+    return _sensor(rng, _light(rng, rgb), resolution) if kind == "full" else rgb
+
+
+def _paper_light(rng: Generator, rgb: np.ndarray) -> np.ndarray:
+    """Brightness and contrast both act on the logit of a level."""
+    levels, brightness = LEVELS.clip(1e-4, 1 - 1e-4), rng.uniform(0.25, 0.75)
+    odds = (levels / (1 - levels) * brightness / (1 - brightness)) ** 2 ** rng.uniform(-1, 1)
+    return _mapped(rgb, np.tile(odds / (1 + odds), 3))
+
+
+def _light(rng: Generator, rgb: np.ndarray) -> np.ndarray:
+    """Another day's sun and haze, and another camera's colours."""
     saturation = np.exp(rng.normal(0, 0.2))
     rgb = cv2.transform(rgb, saturation * np.eye(3) + (1 - saturation) / 3)
-    levels = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0, 0.15))
+    levels = LEVELS ** np.exp(rng.normal(0, 0.15))
     levels = (levels - 0.45) * np.exp(rng.normal(0, 0.15)) + 0.45
-    levels = levels * np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.04, 3))
-    rgb = cv2.LUT(rgb, np.rint(255 * levels).clip(0, 255).astype(np.uint8)[None])
-    return cv2.GaussianBlur(rgb, (0, 0), rng.uniform(0.4, 1.4)) if rng.random() < 0.2 else rgb
+    return _mapped(rgb, levels * np.exp(rng.normal(0, 0.12) + rng.normal(0, 0.04, 3)))
+
+
+def _mapped(rgb: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return cv2.LUT(rgb, np.rint(255 * levels).clip(0, 255).astype(np.uint8)[None])
+
+
+def _sensor(rng: Generator, rgb: np.ndarray, resolution: float) -> np.ndarray:
+    """All imagery is brought to the model's resolution: coarser is then softer, finer crisper."""
+    draw, size = rng.random(), rgb.shape[:2]
+    if draw < 0.2:
+        factor = 1 / rng.uniform(1.2, min(3, max(1.5, COARSEST / resolution)))
+        small = cv2.resize(rgb, None, None, factor, factor, cv2.INTER_AREA)
+        rgb = cv2.resize(small, size, interpolation=cv2.INTER_CUBIC)
+    elif draw < 0.35:
+        amount = rng.uniform(0.3, 1.2)
+        rgb = cv2.addWeighted(rgb, 1 + amount, cv2.blur(rgb, (3, 3)), -amount, 0)
+    if rng.random() < 0.1:
+        reach = int(rng.integers(3, 12))
+        rgb = cv2.add(rgb, rng.integers(-reach, reach + 1, rgb.shape, np.int8), dtype=cv2.CV_8U)
+    if rng.random() < 0.1:
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 90))]
+        rgb = np.asarray(cv2.imdecode(cv2.imencode(".jpg", rgb, quality)[1], cv2.IMREAD_COLOR))
+    return rgb

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import count, groupby
+from itertools import count, groupby, product
 from operator import attrgetter, or_
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.learn.devices import find_devices
+from geodamage.learn.recipe import MASK2FORMER
 from geodamage.learn.runtime import Runtime, runtime_for
 from geodamage.store.card import ModelFile
 from geodamage.store.parts import EMPTY_PART, STEPS_PER_PERCENT, pack_part
@@ -33,6 +34,8 @@ from geodamage.store.parts import EMPTY_PART, STEPS_PER_PERCENT, pack_part
 NEGLIGIBLE = 0.005
 # Cut-down windows come in few shapes, since each new shape costs a runtime some set-up.
 CUT_STEP = 128
+# The axes to flip, and whether to swap rows and columns after.
+VIEWS = list(product([(), (0,), (1,), (0, 1)], [False, True]))
 
 _turns = count()  # several GPUs take blocks in turn
 
@@ -45,6 +48,13 @@ class Pass:
     size: int
     padding: int
     cut_windows: bool
+    views: int = 1  # flips and turns to average over
+
+    @property
+    def fixed_size(self) -> int | None:
+        """Converting Mask2Former bakes in the size that it was traced at."""
+        card = self.model.card
+        return self.size if card.only_window or card.arch == MASK2FORMER else None
 
     def lattice(self, scene: Scene) -> Lattice:
         return Lattice(scene.grid.box, self.size, self.padding)
@@ -75,7 +85,8 @@ class BlockTask:
     def runtime(self, each: Pass, turn: int = 0) -> Runtime:
         devices = find_devices(self.device)
         device = devices[turn % len(devices)]
-        return runtime_for(each.model, device, self.precision, thread_count(self.threads))
+        threads = thread_count(self.threads)
+        return runtime_for(each.model, device, self.precision, threads, each.fixed_size)
 
 
 class Window(NamedTuple):
@@ -110,7 +121,7 @@ def predict_block(task: BlockTask) -> bytes:
         lattice = each.lattice(task.scene)
         windows = windows_to_run(each, lattice.windows(task.block), wanted, reach)
         shares = np.array([1 / claims[name] for name in card.classes], np.float32)
-        blended = _blend(runtime, each.model, lattice, windows, rgb, reach, shares)
+        blended = _blend(runtime, each, lattice, windows, rgb, reach, shares)
         for name, plane in zip(card.classes, blended, strict=True):
             sums[classes.index(name)] += plane
     spill = max(each.lattice(task.scene).spill(task.block) for each in task.passes)
@@ -139,14 +150,14 @@ def windows_to_run(each: Pass, windows: list[Box], wanted: np.ndarray, reach: Bo
 
 def _blend(
     runtime: Runtime,
-    model: ModelFile,
+    each: Pass,
     lattice: Lattice,
     windows: list[Window],
     rgb: np.ndarray,
     reach: Box,
     shares: np.ndarray,
 ) -> np.ndarray:
-    xp, pixels = runtime.xp, runtime.put(rgb)
+    xp, pixels, model = runtime.xp, runtime.put(rgb), each.model
     sums = xp.zeros((len(shares), *reach.shape), dtype=xp.int16, device=pixels.device)
     scale = runtime.put(100 * STEPS_PER_PERCENT * shares)[:, None, None]
     # A copy in either direction waits for a GPU, so the loop makes none.
@@ -155,7 +166,9 @@ def _blend(
     check: Any = 0
     for batch in _batches(runtime, windows):
         try:
-            scores = runtime.scores(xp.stack([pixels[w.used.within(reach)] for w in batch]))
+            scores = _mean_scores(
+                runtime, [pixels[w.used.within(reach)] for w in batch], each.views
+            )
         except RuntimeError as error:
             raise GeodamageError(f"The network of {model.path} failed: {error}") from error
         check = check + scores.sum()
@@ -169,6 +182,17 @@ def _blend(
             f"The network of {model.path} gave NaN. Try --precision fp32, or train it again."
         )
     return runtime.get(sums)
+
+
+def _mean_scores(runtime: Runtime, windows: list[Any], views: int) -> Any:
+    xp = runtime.xp
+    total = runtime.scores(xp.stack(windows))
+    for flips, swapped in VIEWS[1:views]:
+        flipped = [xp.flip(window, flips) for window in windows]
+        scores = runtime.scores(xp.stack([w.swapaxes(0, 1) if swapped else w for w in flipped]))
+        scores = scores.swapaxes(2, 3) if swapped else scores
+        total = total + xp.flip(scores, tuple(2 + axis for axis in flips))
+    return total / views if views > 1 else total
 
 
 def _batches(runtime: Runtime, windows: list[Window]) -> list[list[Window]]:

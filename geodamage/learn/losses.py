@@ -1,11 +1,16 @@
-"""Cross-entropy and Dice over the labels that are known."""
+"""Losses over the labels that are known."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from geodamage.learn.networks import Model
-from geodamage.store.dataset import PRESENT, UNKNOWN
+from geodamage.learn.model import Model
+from geodamage.store.dataset import PRESENT, UNKNOWN, LabelledScene
+
+FOCAL_GAMMA = 2
 
 
 def targets(labels: Tensor, exclusive: bool) -> tuple[Tensor, Tensor]:
@@ -17,23 +22,60 @@ def targets(labels: Tensor, exclusive: bool) -> tuple[Tensor, Tensor]:
     return present, known
 
 
-def segmentation_loss(model: Model, logits: Tensor, labels: Tensor) -> Tensor:
-    present, known = targets(labels, model.card.exclusive)
-    entropy = _exclusive_entropy if model.card.exclusive else _independent_entropy
-    return entropy(logits, present, known) + _dice(model.scores(logits) * known, present)
+def inverse_shares(scenes: Sequence[LabelledScene], classes: Sequence[str]) -> list[float]:
+    """Weights that give background and each class an equal say over all tiles."""
+    counts = np.array([sum(scene.pixels.get(name, 0) for scene in scenes) for name in classes])
+    total = sum(scene.record.tiles * scene.record.size**2 for scene in scenes)
+    shares = np.append(1 - counts.sum() / total, counts / total).clip(1e-4)
+    return (1 / shares / len(shares)).tolist()
+
+
+class Objective(nn.Module):
+    """A model with its loss, since DistributedDataParallel syncs only what a forward uses."""
+
+    weights: Tensor | None
+
+    def __init__(
+        self, model: Model, kind: str = "dice", weights: Sequence[float] | None = None
+    ) -> None:
+        super().__init__()
+        self.model, self.kind = model, kind
+        self.register_buffer("weights", None if weights is None else torch.tensor(weights), False)
+
+    def forward(self, pixels: Tensor, labels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The loss, and the logits, which a network may withhold in training."""
+        model = self.model
+        present, known = targets(labels, model.card.exclusive)
+        if set_loss := getattr(model.network, "set_loss", None):
+            masks = torch.cat([~present.any(1, keepdim=True), present], 1)
+            return set_loss(model.image(pixels), masks, known.all(1, keepdim=True), self.weights)
+        logits = model.logits(pixels)
+        return self.of_logits(logits, present, known), logits
+
+    def of_logits(self, logits: Tensor, present: Tensor, known: Tensor) -> Tensor:
+        exclusive = self.model.card.exclusive
+        each = (_exclusive_entropy if exclusive else _independent_entropy)(logits, present, known)
+        if self.kind == "focal":
+            each = each * (1 - (-each).exp()) ** FOCAL_GAMMA
+        if self.weights is not None:
+            extra = (self.weights[1:] - self.weights[0]).view(-1, 1, 1) * present
+            each = each * (self.weights[0] + (extra.sum(1) if exclusive else extra))
+        loss = each.sum() / (known.any(1) if exclusive else known).sum().clamp(min=1)
+        if self.kind == "dice":
+            return loss + _dice(self.model.scores(logits) * known, present)
+        return loss
 
 
 def _independent_entropy(logits: Tensor, present: Tensor, known: Tensor) -> Tensor:
     each = functional.binary_cross_entropy_with_logits(logits, present.float(), reduction="none")
-    return (each * known).sum() / known.sum().clamp(min=1)
+    return each * known
 
 
 def _exclusive_entropy(logits: Tensor, present: Tensor, known: Tensor) -> Tensor:
     """An unlabelled pixel may be background, or any class that was not labelled there."""
     unlabelled = ~present.any(1, keepdim=True)
     possible = torch.cat([unlabelled, present | ~known], 1)
-    each = logits.logsumexp(1) - logits.masked_fill(~possible, -1e9).logsumexp(1)
-    return each.sum() / known.any(1).sum().clamp(min=1)
+    return logits.logsumexp(1) - logits.masked_fill(~possible, -1e9).logsumexp(1)
 
 
 def _dice(scores: Tensor, present: Tensor) -> Tensor:

@@ -47,12 +47,14 @@ class OpenVinoRuntime:
     def scores(self, pixels: np.ndarray) -> np.ndarray:
         request = self.requests.get()
         try:
-            return request.infer(pixels, share_inputs=True)[0]
+            return request.infer(np.ascontiguousarray(pixels), share_inputs=True)[0]
         finally:
             self.requests.put(request)
 
 
-def load_openvino(file: ModelFile, precision: str, threads: int) -> OpenVinoRuntime | None:
+def load_openvino(
+    file: ModelFile, precision: str, threads: int, size: int | None
+) -> OpenVinoRuntime | None:
     """None if the network has a part that OpenVINO cannot run."""
     core = ov.Core()
     has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
@@ -61,7 +63,7 @@ def load_openvino(file: ModelFile, precision: str, threads: int) -> OpenVinoRunt
         precision = "int8"
     else:
         precision = "bf16" if has_bf16 and precision != "fp32" else "fp32"
-    graph = _cached_graph(core, file, _weight_bits() if precision == "int8" else None)
+    graph = _cached_graph(core, file, _weight_bits() if precision == "int8" else None, size)
     if graph is None:
         return None
     settings = {
@@ -86,12 +88,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GEODAMAGE_CACHE") or user_cache_path("geodamage")) / "converted"
 
 
-def _cached_graph(core: Any, file: ModelFile, weight_bits: int | None) -> Any:
-    entry = cache_folder() / digest([file.sha256, weight_bits, ov.__version__, __version__])
+def _cached_graph(core: Any, file: ModelFile, weight_bits: int | None, size: int | None) -> Any:
+    entry = cache_folder() / digest([file.sha256, weight_bits, size, ov.__version__, __version__])
     try:
         graph = core.read_model(entry / "model.xml")
     except RuntimeError:
-        graph = _convert(file, weight_bits)
+        graph = _convert(file, weight_bits, size)
     try:
         if graph is not None:
             _keep(graph, entry)
@@ -113,7 +115,7 @@ def _keep(graph: Any, entry: Path) -> None:
         stale.rmdir()
 
 
-def _convert(file: ModelFile, weight_bits: int | None) -> Any:
+def _convert(file: ModelFile, weight_bits: int | None, size: int | None) -> Any:
     import torch
 
     from geodamage.learn.precision import quantised
@@ -122,8 +124,8 @@ def _convert(file: ModelFile, weight_bits: int | None) -> Any:
     log.info(f"Converting {Path(file.path).name} for this CPU; later runs reuse the result.")
     card, model = file.card, load_unchanged(file)
     model = quantised(model, card.input_ranges, weight_bits) if weight_bits else model
-    side = card.input_size or -1
-    example = torch.zeros(1, card.input_size or 256, card.input_size or 256, 3, dtype=torch.uint8)
+    traced_side, side = size or 256, size or -1
+    example = torch.zeros(1, traced_side, traced_side, 3, dtype=torch.uint8)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             traced = torch.jit.trace(model, example, check_trace=False)

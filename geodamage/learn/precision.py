@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from geodamage.learn.networks import Model
+from geodamage.learn.model import Model
+from geodamage.learn.model_file import stored_tensors
 
 
 def half_type(device: torch.device) -> torch.dtype | None:
@@ -33,7 +34,7 @@ def _gains_by_int8(layer: nn.Module) -> bool:
 
 
 def measure_input_ranges(model: Model, batches: Iterable[Tensor]) -> dict[str, list[float]]:
-    """The range of the input of each layer that can run in 8 bits."""
+    """The range of the input of each layer that can run in 8 bits, by its weight's stored name."""
     seen: dict[str, list[Tensor]] = {}
 
     def watch(name: str, module: nn.Module) -> torch.utils.hooks.RemovableHandle:
@@ -41,15 +42,26 @@ def measure_input_ranges(model: Model, batches: Iterable[Tensor]) -> dict[str, l
             lambda _, inputs: seen.setdefault(name, []).append(torch.stack(inputs[0].aminmax()))
         )
 
-    modules = model.network.named_modules()
-    hooks = [watch(name, m) for name, m in modules if _gains_by_int8(m)]
-    with torch.inference_mode():
+    layers = _int8_layers(model)
+    hooks = [watch(name, model.network.get_submodule(path)) for name, path in layers.items()]
+    with torch.no_grad():
         for pixels in batches:
             model(pixels)
     for hook in hooks:
         hook.remove()
     # The mean of the batches' extremes, which one outlier cannot stretch.
     return {name: torch.stack(ranges).float().mean(0).tolist() for name, ranges in seen.items()}
+
+
+def _int8_layers(model: Model) -> dict[str, str]:
+    """From the stored name of each layer's weight to the layer's path in the network."""
+    names = {tensor.data_ptr(): name for name, tensor in stored_tensors(model).items()}
+    layers = {
+        names.get(layer.weight.data_ptr(), ""): path
+        for path, layer in model.network.named_modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear) and _gains_by_int8(layer)
+    }
+    return {name: path for name, path in layers.items() if name}
 
 
 class Int8Layer(nn.Module):
@@ -83,8 +95,9 @@ class Int8Layer(nn.Module):
 
 def quantised(model: Model, ranges: Mapping[str, Sequence[float]], weight_bits: int) -> Model:
     model = copy.deepcopy(model)
+    paths = _int8_layers(model)
     for name, (low, high) in ranges.items():
-        layer = model.network.get_submodule(name)
+        layer = model.network.get_submodule(path := paths[name])
         if isinstance(layer, nn.Conv2d | nn.Linear):
-            model.network.set_submodule(name, Int8Layer(layer, low, high, weight_bits))
+            model.network.set_submodule(path, Int8Layer(layer, low, high, weight_bits))
     return model

@@ -30,11 +30,13 @@ _loaded: OrderedDict[tuple, Runtime] = OrderedDict()
 _loading = threading.Lock()
 
 
-def runtime_for(model: ModelFile, device: str, precision: str, threads: int) -> Runtime:
-    key = (model.sha256, device, precision, threads)
+def runtime_for(
+    model: ModelFile, device: str, precision: str, threads: int, size: int | None
+) -> Runtime:
+    key = (model.sha256, device, precision, threads, size)
     with _loading:
         if key not in _loaded:
-            _loaded[key] = _load(model, device, precision, threads)
+            _loaded[key] = _load(model, device, precision, threads, size)
             if len(_loaded) > KEPT_LOADED:
                 _loaded.popitem(last=False)
         return _loaded[key]
@@ -45,7 +47,7 @@ def cpu_streams(threads: int) -> int:
     return max(1, threads // 4)
 
 
-def _load(model: ModelFile, device: str, precision: str, threads: int) -> Runtime:
+def _load(model: ModelFile, device: str, precision: str, threads: int, size: int | None) -> Runtime:
     optimised = device == "cpu" and find_spec("openvino") is not None
     require(
         precision != "int8" or (optimised and model.card.input_ranges),
@@ -54,7 +56,7 @@ def _load(model: ModelFile, device: str, precision: str, threads: int) -> Runtim
     if optimised:
         from geodamage.learn.openvino_runtime import load_openvino
 
-        if runtime := load_openvino(model, precision, threads):
+        if runtime := load_openvino(model, precision, threads, size):
             return runtime
     from geodamage.learn.torch_runtime import TorchRuntime
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 
+import cv2
 import numpy as np
 import shapely
 from torch.utils.data import DataLoader, Dataset
@@ -13,7 +15,8 @@ from geodamage.errors import require
 from geodamage.geo.box import Box, touching
 from geodamage.geo.mosaic import fill_gaps
 from geodamage.geo.raster import raster_session
-from geodamage.learn.augment import random_colours, random_view, warp
+from geodamage.learn.augment import random_look, random_view, shift, warp
+from geodamage.learn.recipe import Recipe
 from geodamage.store.card import Card
 from geodamage.store.dataset import UNKNOWN, LabelledScene
 
@@ -53,28 +56,37 @@ class Crops(Dataset[Sample]):
     tiles: np.ndarray  # as from `free_tiles`
     card: Card
     size: int
-    seed: int
+    recipe: Recipe
 
     def __getitem__(self, number: int) -> Sample:
-        rng = np.random.default_rng([self.seed, number])
+        rng = np.random.default_rng([self.recipe.seed, number])
+        if self.recipe.sampling == "tiles":
+            epoch, place = divmod(number, len(self.tiles))
+            return self._draw(rng, _shuffled(len(self.tiles), self.recipe.seed, epoch)[place])
         for _ in range(TRIES):
-            rgb, labels = self._draw(rng)
+            rgb, labels = self._draw(rng, int(rng.integers(len(self.tiles))))
             if (labels != UNKNOWN).any(0).mean() > 0.25:
                 break
         return rgb, labels
 
-    def _draw(self, rng: np.random.Generator) -> Sample:
-        number, *corners = self.tiles[rng.integers(len(self.tiles))].tolist()
-        scene, tile = self.scenes[number], Box(*corners)
-        view = random_view(rng, self._centre(rng, scene, tile), self.size)
-        box = Box.around(Box.square(0, 0, self.size).corners @ view[:, :2].T + view[:, 2]).grow(2)
-        rgb, valid, labels = scene.read(box, self.card.classes, tile)
-        view[:, 2] -= box[:2]
-        fill_gaps(rgb, valid, self.card.blank_colour)
-        rgb = random_colours(rng, warp(rgb, view, self.size, smooth=True))
-        fill_gaps(
-            rgb, warp(valid.view(np.uint8), view, self.size).view(bool), self.card.blank_colour
-        )
+    def _draw(self, rng: np.random.Generator, index: int) -> Sample:
+        number, *corners = self.tiles[index].tolist()
+        scene, tile, card = self.scenes[number], Box(*corners), self.card
+        view = random_view(rng, self.recipe.augment, self.size)
+        reach = cv2.perspectiveTransform(Box.square(0, 0, self.size).corners[None] - 0.5, view)[0]
+        if self.recipe.sampling == "tiles":
+            play = (tile.width / 2 - abs(reach).max(0)).clip(0)
+            centre = tile.corners.mean(0) + rng.uniform(-play, play)
+        else:
+            centre = self._centre(rng, scene, tile)
+        centre = np.rint(centre) - 0.5  # a plain view then maps pixel centres to pixel centres
+        box = Box.around(reach + centre).grow(2)
+        rgb, valid, labels = scene.read(box, card.classes, tile)
+        view = shift(centre - box[:2]) @ view
+        fill_gaps(rgb, valid, card.blank_colour)
+        rgb = warp(rgb, view, self.size, smooth=True)
+        rgb = random_look(rng, self.recipe.augment, rgb, card.resolution)
+        fill_gaps(rgb, warp(valid.view(np.uint8), view, self.size).view(bool), card.blank_colour)
         return rgb, np.stack([warp(plane, view, self.size) for plane in labels])
 
     def _centre(self, rng: np.random.Generator, scene: LabelledScene, tile: Box) -> np.ndarray:
@@ -88,6 +100,11 @@ class Crops(Dataset[Sample]):
         ]
         point = rng.uniform(bounds[:2], bounds[2:]) + rng.uniform(-0.4, 0.4, 2) * self.size
         return point.clip(area[:2], area[2:])
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch, count]).permutation(count)
 
 
 def batches(

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 WARM_UP = 0.05
-DEFAULT_EPOCHS, DEFAULT_MIN_STEPS = 30, 1000
+# By default: so many epochs, and at least so many steps.
+LENGTH, FINE_TUNING_LENGTH = (30, 1000), (10, 300)
 MIN_PATIENCE = 10
 
 
@@ -14,12 +15,13 @@ class Schedule:
     epochs: int | None
     seconds: float | None
     patience: int | None
+    default: tuple[int, int]
 
     @property
     def steps(self) -> float:
         if self.epochs is None and self.seconds is not None:
             return math.inf
-        default = max(DEFAULT_EPOCHS, math.ceil(DEFAULT_MIN_STEPS / self.epoch_steps))
+        default = max(self.default[0], math.ceil(self.default[1] / self.epoch_steps))
         return (self.epochs or default) * self.epoch_steps
 
     def progress(self, step: int, seconds: float) -> float:

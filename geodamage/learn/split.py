@@ -10,7 +10,7 @@ import shapely
 from geodamage.errors import require
 from geodamage.geo.box import Box
 from geodamage.geo.polygons import Polygons
-from geodamage.geo.runs import expand
+from geodamage.geo.runs import cells_touched
 from geodamage.store.dataset import UNKNOWN, LabelledScene
 
 MIN_CELLS = 12
@@ -42,14 +42,10 @@ def ground_cells(
 
 def _corners_of_cells(bounds: np.ndarray, size: int) -> list[tuple[int, int]]:
     """Of the cells that any of some rectangles touches."""
-    first, past = (
-        np.floor(bounds[:, :2] / size).clip(0).astype(int),
-        np.ceil(bounds[:, 2:] / size).astype(int),
+    _, column, row = cells_touched(
+        np.floor(bounds[:, :2] / size).clip(0), np.ceil(bounds[:, 2:] / size)
     )
-    columns, rows = (past - first).clip(0).T
-    place, which = expand(np.zeros_like(rows), rows * columns)
-    row, column = np.divmod(place, columns[which])
-    keys = np.unique((first[which, 0] + column << 32) + first[which, 1] + row)
+    keys = np.unique((column << 32) + row)
     return [(size * (key >> 32), size * (key & 0xFFFFFFFF)) for key in keys.tolist()]
 
 
@@ -89,14 +85,20 @@ def _is_labelled(cell: Cell, classes: Sequence[str]) -> bool:
 
 def hold_out(scenes: Sequence[LabelledScene], cells: Sequence[Cell]) -> list[LabelledScene]:
     """The scenes with the cells' ground blanked."""
-    by_crs = defaultdict(list)
+    rings = defaultdict(list)
     for scene, box in cells:
         grid = scene.scene.grid
-        by_crs[grid.crs].append(grid.to_world((box & grid.box).grow(MARGIN_PIXELS).corners))
-    ground = [
-        Polygons.plain(shapely.polygons(np.array(rings)), crs) for crs, rings in by_crs.items()
-    ]
-    return [
-        scene.without(np.concatenate([part.on(scene.scene.grid).geometries for part in ground]))
-        for scene in scenes
-    ]
+        rings[_space(scene)].append(grid.to_world((box & grid.box).grow(MARGIN_PIXELS).corners))
+    ground = {key: Polygons.plain(shapely.polygons(each), key[0]) for key, each in rings.items()}
+
+    def on(scene: LabelledScene) -> np.ndarray:
+        near = (part for key, part in ground.items() if key[1] == _space(scene)[1])
+        return np.concatenate([[], *(part.on(scene.scene.grid).geometries for part in near)])
+
+    return [scene.without(on(scene).astype(object)) for scene in scenes]
+
+
+def _space(scene: LabelledScene) -> tuple[str, str]:
+    """Images with no georeference all have the same coordinates, and yet share no ground."""
+    grid = scene.scene.grid
+    return grid.crs, scene.record.folder if grid.in_pixels else ""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from geodamage.errors import GeodamageError, require
+from geodamage.learn.model import Model
 from geodamage.learn.model_file import load_model
-from geodamage.learn.networks import Model
 from geodamage.learn.precision import autocast, half_type
 from geodamage.progress import log
 from geodamage.store.card import ModelFile

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +13,11 @@ from torch import Tensor, nn
 
 from geodamage.errors import GeodamageError
 from geodamage.geo.memory import release_memory, reusing_memory
-from geodamage.learn.losses import segmentation_loss
-from geodamage.learn.networks import Model
+from geodamage.learn.losses import Objective
+from geodamage.learn.model import Model
+from geodamage.learn.optimising import Average, encoder_of, new_optimiser
 from geodamage.learn.precision import autocast, half_type
+from geodamage.learn.recipe import Recipe
 from geodamage.learn.sampling import Crops, batches
 from geodamage.learn.schedule import Schedule, rate_factor
 from geodamage.learn.team import Team
@@ -22,8 +25,7 @@ from geodamage.learn.torch_runtime import is_out_of_memory
 from geodamage.learn.validation import Examples, score
 from geodamage.progress import log, progress_bar
 
-# A pretrained encoder needs gentler steps than the new decoder.
-ENCODER_RATE = 0.3
+MAX_GRADIENT = 1.0
 
 
 @dataclass
@@ -35,49 +37,52 @@ class State:
     history: list[dict[str, Any]] = field(default_factory=list)
     best_epoch: int = 0
     best_merit: float = -math.inf
-    best_progress: float = 0.0
+    gain_epoch: int = 0  # the last to beat all before it by the recipe's `min_gain`
+    gain_merit: float = -math.inf
+    gain_progress: float = 0.0
+    best_thresholds: dict[str, int] = field(default_factory=dict)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     stopped_by: str = ""
 
 
-class _Loss(nn.Module):
-    """DistributedDataParallel syncs only what passes through a forward."""
-
-    def __init__(self, model: Model, dtype: torch.dtype | None) -> None:
-        super().__init__()
-        self.model, self.dtype = model, dtype
-
-    def forward(self, pixels: Tensor, labels: Tensor) -> Tensor:
-        with autocast(pixels.device, self.dtype):
-            logits = self.model.logits(pixels)
-        return segmentation_loss(self.model, logits, labels)
-
-
 class Trainer:
-    def __init__(
-        self, model: Model, team: Team, batch_size: int, rate: float, pretrained: bool
-    ) -> None:
-        self.model = model.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.team, self.batch_size, self.rate = team, batch_size, rate
-        self.state, self.pieces = State(), 1
-        dtype = half_type(team.device)
-        self.loss = team.wrap(_Loss(model, dtype))
-        self.scaler = torch.amp.GradScaler(enabled=dtype == torch.float16)
-        groups = _parameter_groups(model, ENCODER_RATE if pretrained else 1.0)
-        self.optimiser = torch.optim.AdamW(groups, rate, fused=team.device.type != "mps")
+    def __init__(self, objective: Objective, team: Team, batch_size: int, recipe: Recipe) -> None:
+        self.objective = objective.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model, self.team, self.recipe = objective.model, team, recipe
+        self.batch_size, self.state, self.pieces = batch_size, State(), 1
+        self.dtype = half_type(team.device)
+        self.optimiser = new_optimiser(self.model, recipe)
+        self.shared_objective = team.wrap(objective)
+        self.scaler = torch.amp.GradScaler(enabled=self.dtype == torch.float16)
+        self.average = Average(self.model.network) if recipe.average else None
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        parts = {"model": self.model, "optimiser": self.optimiser, "scaler": self.scaler}
+        return parts | ({"average": self.average} if self.average else {})
 
     def checkpoint(self) -> dict[str, Any]:
-        parts = {"model": self.model, "optimiser": self.optimiser, "scaler": self.scaler}
-        return {name: part.state_dict() for name, part in parts.items()} | {
-            "state": vars(self.state)
-        }
+        saved = {name: part.state_dict() for name, part in self._parts.items()}
+        return saved | {"state": vars(self.state)}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.model.load_state_dict(checkpoint["model"])
-        self.optimiser.load_state_dict(checkpoint["optimiser"])
-        if checkpoint["scaler"]:
-            self.scaler.load_state_dict(checkpoint["scaler"])
+        for name, part in self._parts.items():
+            if checkpoint[name]:  # a scaler that is off has no state
+                part.load_state_dict(checkpoint[name])
         self.state = State(**checkpoint["state"])
+
+    def continue_from(self, finished: Model) -> None:
+        record = finished.card.training
+        self.model.load_state_dict(finished.state_dict())
+        if self.average:
+            self.average.mean.load_state_dict(finished.network.state_dict())
+        best = record["best_epoch"]
+        merit = self._merit(record["history"][best - 1])
+        self.state = State(
+            record["steps"], record["seconds"], record["history"], best, merit, best, merit,
+            best_thresholds=finished.card.thresholds, best_weights=finished.state_dict(),
+        )  # fmt: skip
+        log.info(f"Training on from epoch {len(record['history'])}.")
 
     def fit(
         self,
@@ -108,22 +113,24 @@ class Trainer:
         with progress_bar("train", 100, unit="%") as bar, reusing_memory():
             while not state.stopped_by:
                 losses: list[Tensor] = []
-                torch.manual_seed(crops.seed + state.step * team.size + team.rank)
-                self.model.train()
+                torch.manual_seed(self.recipe.seed + state.step * team.size + team.rank)
+                self.objective.train()
+                encoder_of(self.model).train(not self.recipe.freeze_encoder)
                 while len(losses) < schedule.epoch_steps and progress < 1:
                     pixels, labels = next(stream)
-                    losses.append(self.step(pixels, labels, rate_factor(progress)))
+                    factor = rate_factor(progress) if self.recipe.schedule == "decay" else 1.0
+                    losses.append(self.step(pixels, labels, factor))
                     progress = team.agree(schedule.progress(state.step, time.monotonic() - began))
                     rate = state.step * self.batch_size * team.size / (time.monotonic() - began)
                     bar.set_postfix_str(f"{rate:.1f} crops/s", refresh=False)
                     bar.update(100 * progress - bar.n)
-                self._close_epoch(
-                    torch.stack(losses).mean().item(), examples, schedule, progress, began
-                )
+                with self.average.in_place() if self.average else nullcontext():
+                    loss = torch.stack(losses).mean().item()
+                    self._close_epoch(loss, examples, schedule, progress, began)
                 after_epoch()
         self.model.load_state_dict(state.best_weights)
-        # Four times the model's size, which what follows can use.
-        state.best_weights = {}
+        # Five times the model's size, which what follows can use.
+        state.best_weights, self.average = {}, None
         self.optimiser.zero_grad()
         self.optimiser.state.clear()
         release_memory()
@@ -133,7 +140,7 @@ class Trainer:
             each.to(self.team.device, non_blocking=each.is_pinned()) for each in (pixels, labels)
         )
         for group in self.optimiser.param_groups:
-            group["lr"] = self.rate * factor * group["share"]
+            group["lr"] = factor * group["peak"]
         while (loss := self._gradients(pixels, labels)) is None:
             # BatchNorm needs two samples, and a team must take its steps together.
             if len(pixels) // (2 * self.pieces) < 2 or self.team.size > 1:
@@ -144,9 +151,14 @@ class Trainer:
             log.warning(
                 f"Out of memory on {self.team.device}: each batch now runs in {self.pieces} parts."
             )
+        if self.recipe.schedule == "decay":  # its peak rate is too high for a stray gradient
+            self.scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.state.step += 1
+        if self.average:
+            self.average.update(self.state.step)
         return loss
 
     def _gradients(self, pixels: Tensor, labels: Tensor) -> Tensor | None:
@@ -156,7 +168,8 @@ class Trainer:
             for piece in zip(
                 pixels.tensor_split(self.pieces), labels.tensor_split(self.pieces), strict=True
             ):
-                loss = self.loss(*piece) / self.pieces
+                with autocast(self.team.device, self.dtype):
+                    loss = self.shared_objective(*piece)[0] / self.pieces
                 self.scaler.scale(loss).backward()
                 losses.append(loss.detach())
         except RuntimeError as error:
@@ -169,7 +182,7 @@ class Trainer:
         self, loss: float, examples: Examples, schedule: Schedule, progress: float, began: float
     ) -> None:
         state = self.state
-        found = score(self.model, examples, max(1, self.batch_size // self.pieces))
+        found = score(self.objective, examples, max(1, self.batch_size // self.pieces))
         if not math.isfinite(loss + found.loss):
             raise GeodamageError("Training gave a NaN loss, so no model was saved. Lower --lr.")
         state.seconds, epoch = time.monotonic() - began, len(state.history) + 1
@@ -183,27 +196,21 @@ class Trainer:
             f"epoch {epoch} ({progress:.0%}): loss {loss:.3f}, "
             f"validation loss {found.loss:.3f}, F1 {shown}"
         )
-        merit = self.team.agree(merit_of(state.history[-1]))
+        merit = self.team.agree(self._merit(state.history[-1]))
         if merit > state.best_merit:
-            state.best_epoch, state.best_merit, state.best_progress = epoch, merit, progress
+            state.best_epoch, state.best_merit = epoch, merit
+            state.best_thresholds = found.thresholds
             state.best_weights.clear()
             state.best_weights = copy.deepcopy(self.model.state_dict())
+        if merit > state.gain_merit + self.recipe.min_gain:
+            state.gain_epoch, state.gain_merit, state.gain_progress = epoch, merit, progress
         if progress >= 1:
             state.stopped_by = "epochs" if state.step >= schedule.steps else "time"
-        elif schedule.has_stalled(epoch - state.best_epoch, progress - state.best_progress):
+        elif schedule.has_stalled(epoch - state.gain_epoch, progress - state.gain_progress):
             state.stopped_by = "patience"
 
-
-def merit_of(epoch: dict[str, Any]) -> float:
-    """The loss breaks ties, and decides alone when validation holds no object."""
-    return (epoch["val_f1"] or 0) - 1e-3 * epoch["val_loss"]
-
-
-def _parameter_groups(model: Model, encoder_share: float) -> list[dict[str, Any]]:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in model.network.named_parameters():
-        share = encoder_share if name.startswith("encoder.") else 1.0
-        groups.setdefault((share, 0.05 if parameter.ndim > 1 else 0.0), []).append(parameter)
-    return [
-        {"params": p, "share": share, "weight_decay": decay} for (share, decay), p in groups.items()
-    ]
+    def _merit(self, epoch: dict[str, Any]) -> float:
+        """Beside F1 the loss breaks ties, and decides alone when validation holds no object."""
+        if self.recipe.monitor == "loss":
+            return -epoch["val_loss"]
+        return (epoch["val_f1"] or 0) - 1e-4 * epoch["val_loss"]

@@ -8,18 +8,20 @@ from pathlib import Path
 
 import torch
 
-from geodamage.errors import InputError
 from geodamage.geo.blocks import thread_count
 from geodamage.geo.box import Box
 from geodamage.learn.checkpoint import Checkpoint
+from geodamage.learn.losses import Objective, inverse_shares
+from geodamage.learn.model import Model
 from geodamage.learn.model_file import load_model
-from geodamage.learn.networks import Model, build_model, encoder_traits
+from geodamage.learn.recipe import Recipe
 from geodamage.learn.sampling import Crops, free_tiles
-from geodamage.learn.schedule import Schedule
+from geodamage.learn.schedule import FINE_TUNING_LENGTH, LENGTH, Schedule
 from geodamage.learn.split import Cell, choose_cells, hold_out
+from geodamage.learn.starting import at_full_size, choose_downsample, new_card, starting_model
 from geodamage.learn.team import Team
-from geodamage.learn.trainer import State, Trainer, merit_of
-from geodamage.learn.tuning import PADDING, tuned_card
+from geodamage.learn.trainer import Trainer
+from geodamage.learn.tuning import tuned_card
 from geodamage.learn.validation import Examples, read_examples, score
 from geodamage.progress import log
 from geodamage.store.card import Card
@@ -41,22 +43,6 @@ CPU, GPU = Budget(256, 4, 8 << 20, 8 << 20), Budget(512, 16, 64 << 20, 64 << 20)
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """What decides the model, given the data."""
-
-    arch: str
-    encoder: str
-    classes: list[str]
-    exclusive: bool
-    pretrained: bool | str
-    crop: int | None
-    batch_size: int | None
-    lr: float
-    val_share: float
-    seed: int
-
-
-@dataclass(frozen=True)
 class Limits:
     epochs: int | None
     deadline: float | None  # on the monotonic clock
@@ -65,64 +51,80 @@ class Limits:
     threads: int | None
 
 
+@dataclass(frozen=True)
+class Data:
+    scenes: Sequence[LabelledScene]
+    val_scenes: Sequence[LabelledScene]
+    resolution: float
+
+    def reduced(self, factor: int) -> "Data":
+        scenes, val = ([s.reduced(factor) for s in each] for each in (self.scenes, self.val_scenes))
+        return Data(scenes, val, self.resolution * factor)
+
+
 def run_training(
-    scenes: Sequence[LabelledScene],
-    val_scenes: Sequence[LabelledScene],
-    resolution: float,
+    data: Data,
     recipe: Recipe,
     limits: Limits,
     team: Team,
     checkpoint: Checkpoint,
+    init: Path | None,
     resume_from: Path | None,
-) -> tuple[Model, State]:
+) -> Model:
     """`resume_from` is the checkpoint's path, or that of a finished model to train further."""
     budget = CPU if team.device.type == "cpu" else GPU
-    crop = recipe.crop or min(budget.crop, max(64, *(s.record.size // 32 * 32 for s in scenes)))
-    batch_size = recipe.batch_size or budget.batch_size
-    card = Card(
-        recipe.arch, recipe.encoder, recipe.classes, recipe.exclusive, resolution,
-        window=crop, padding=min(PADDING, crop // 8), **encoder_traits(recipe.encoder, crop),
-    )  # fmt: skip
-    scenes, cells = _split(scenes, val_scenes, recipe, crop, budget)
-    crops = Crops(scenes, free_tiles(scenes), card, crop, recipe.seed)
+    if limits.threads:
+        torch.set_num_threads(limits.threads)
+    earlier = None if init is None else load_model(init)
+    origin = None if earlier is None else earlier.card
+    factor = recipe.downsample or choose_downsample(data.scenes, recipe.classes, origin)
+    data = data.reduced(factor)
+    crop = _crop(data, recipe, budget, origin)
+    card = new_card(recipe, data.resolution, data.scenes[0].scene.grid.units, crop, origin)
+    scenes, cells = _split(data, recipe, crop, budget)
+    crops = Crops(scenes, free_tiles(scenes), card, crop, recipe)
     examples = read_examples(cells, card, crop)
 
     torch.manual_seed(recipe.seed)
     torch.backends.cudnn.benchmark = True
-    if limits.threads:
-        torch.set_num_threads(limits.threads)
-    trainer = Trainer(
-        _new_model(card, recipe.pretrained), team, batch_size, recipe.lr, bool(recipe.pretrained)
-    )
+    weights = inverse_shares(scenes, recipe.classes) if recipe.class_weights else None
+    objective = Objective(starting_model(card, recipe.pretrained, earlier), recipe.loss, weights)
+    del earlier
+    trainer = Trainer(objective, team, recipe.batch_size or budget.batch_size, recipe)
     if resume_from == checkpoint.path:
         checkpoint.restore(trainer)
     elif resume_from:
-        _continue_model(trainer, load_model(resume_from))
+        trainer.continue_from(load_model(resume_from))
 
-    epoch_steps = math.ceil(len(crops.tiles) / (batch_size * team.size))
-    seconds, examples, tuning_pixels = _share_time(trainer, examples, limits.deadline, budget)
-    schedule = Schedule(epoch_steps, limits.epochs, seconds, limits.patience)
+    epoch_steps = math.ceil(len(crops.tiles) / (trainer.batch_size * team.size * factor**2))
+    seconds, examples, tuning_pixels = _share_time(objective, examples, limits.deadline, budget)
+    length = LENGTH if origin is None else FINE_TUNING_LENGTH
+    schedule = Schedule(epoch_steps, limits.epochs, seconds, limits.patience, length)
     log.info(
         f"Training {card.arch} on {card.encoder} for {', '.join(card.classes)} on {team.device}: "
-        f"{len(crops.tiles)} tiles, and {len(cells)} squares of ground held out."
+        f"{len(crops.tiles)} tiles seen at {card.resolution:g} {card.units}, "
+        f"and {len(cells)} squares of ground held out."
     )
     workers = loader_count(team) if limits.workers is None else limits.workers
     trainer.fit(
         crops, examples, schedule, workers, lambda: checkpoint.save(trainer) if team.leads else None
     )
 
-    model, state = trainer.model, trainer.state
+    model, state = objective.model, trainer.state
     record = {
-        "device": team.device.type, "processes": team.size, "crop": crop, "batch_size": batch_size,
-        "tiles": len(crops.tiles), "validation_cells": len(cells), "steps": state.step,
-        "seconds": round(state.seconds, 1), "stopped_by": state.stopped_by,
-        "best_epoch": state.best_epoch, "history": state.history,
+        "device": team.device.type, "processes": team.size, "crop": crop,
+        "batch_size": trainer.batch_size, "class_weights": weights, "tiles": len(crops.tiles),
+        "validation_cells": len(cells), "steps": state.step, "seconds": round(state.seconds, 1),
+        "stopped_by": state.stopped_by, "best_epoch": state.best_epoch, "history": state.history,
     }  # fmt: skip
     model.card = replace(card, training=record)
     if team.leads:
         torch.backends.cudnn.benchmark = False
-        model.card = tuned_card(model, crops, cells, tuning_pixels)
-    return model, state
+        model.card = tuned_card(objective, crops, cells, tuning_pixels, factor)
+        if recipe.tune_thresholds:
+            model.card = replace(model.card, thresholds=state.best_thresholds)
+    model.card = at_full_size(model.card, factor)
+    return model
 
 
 def loader_count(team: Team) -> int:
@@ -130,64 +132,35 @@ def loader_count(team: Team) -> int:
     return 0 if team.device.type == "cpu" else max(0, min(12, thread_count() // team.size - 1))
 
 
+def _crop(data: Data, recipe: Recipe, budget: Budget, earlier: Card | None) -> int:
+    fixed = earlier and earlier.input_size
+    tile = max(scene.record.size // 32 * 32 for scene in data.scenes)
+    return recipe.crop or fixed or min(budget.crop, max(64, tile))
+
+
 def _split(
-    scenes: Sequence[LabelledScene],
-    val_scenes: Sequence[LabelledScene],
-    recipe: Recipe,
-    crop: int,
-    budget: Budget,
+    data: Data, recipe: Recipe, crop: int, budget: Budget
 ) -> tuple[list[LabelledScene], list[Cell]]:
-    share = 1.0 if val_scenes else recipe.val_share
+    scenes, val = data.scenes, data.val_scenes
+    share = 1.0 if val else recipe.val_share
     cells = choose_cells(
-        val_scenes or scenes, recipe.classes, crop, share, budget.validation_pixels, recipe.seed
+        val or scenes, recipe.classes, crop, share, budget.validation_pixels, recipe.seed
     )
-    given = [Cell(scene, Box(*tile)) for scene in val_scenes for tile in scene.tiles.tolist()]
+    given = [Cell(scene, Box(*tile)) for scene in val for tile in scene.tiles.tolist()]
     return hold_out(scenes, given or cells), cells
 
 
-def _new_model(card: Card, pretrained: bool | str) -> Model:
-    model = build_model(card, pretrained).eval()
-    try:
-        with torch.no_grad():
-            model(torch.zeros(1, card.window, card.window, 3, dtype=torch.uint8))
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(
-            f"{card.arch} on {card.encoder} cannot run on {card.window} px crops ({error}). "
-            "Choose another pair, or another --crop."
-        ) from error
-    # Start from "mostly background", which otherwise takes hundreds of steps to learn.
-    *_, bias = model.network.get_submodule("segmentation_head").parameters()
-    with torch.no_grad():
-        bias[card.exclusive :] = -3.0
-    return model
-
-
-def _continue_model(trainer: Trainer, earlier: Model) -> None:
-    record = earlier.card.training
-    trainer.model.load_state_dict(earlier.state_dict())
-    best = record["history"][record["best_epoch"] - 1]
-    trainer.state = State(
-        step=record["steps"],
-        seconds=record["seconds"],
-        history=record["history"],
-        best_epoch=record["best_epoch"],
-        best_merit=merit_of(best),
-        best_weights=earlier.state_dict(),
-    )
-    log.info(f"Training on from epoch {len(record['history'])}.")
-
-
 def _share_time(
-    trainer: Trainer, examples: Examples, deadline: float | None, budget: Budget
+    objective: Objective, examples: Examples, deadline: float | None, budget: Budget
 ) -> tuple[float | None, Examples, int]:
     """Seconds for the loop, examples to validate on and pixels for tuning, to meet the deadline."""
     tuning_pixels = min(budget.tuning_pixels, 4 * examples[0][..., 0].numel())
     if deadline is None:
         return None, examples, tuning_pixels
     sample = examples[0][:2], examples[1][:2]
-    score(trainer.model, sample, 2)  # the first run is slow
+    score(objective, sample, 2)  # the first run is slow
     began = time.monotonic()
-    score(trainer.model, sample, 2)
+    score(objective, sample, 2)
     per_pixel = (time.monotonic() - began) / sample[0][..., 0].numel()
     left = deadline - time.monotonic()
     thinning = math.ceil(per_pixel * examples[0][..., 0].numel() / max(0.05 * left, 0.5))

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from geodamage.learn.networks import Model
+from geodamage.learn.losses import Objective
+from geodamage.learn.model import Model
 from geodamage.learn.precision import measure_input_ranges, quantised
+from geodamage.learn.recipe import MASK2FORMER
 from geodamage.learn.sampling import Crops
 from geodamage.learn.split import Cell
 from geodamage.learn.validation import Score, read_examples, score
 from geodamage.progress import log
 from geodamage.store.card import Card
 
-LARGE_WINDOW = 1024
+# In the network's pixels, and in the dataset's.
+LARGE_WINDOW, LARGEST_WINDOW = 1024, 2048
 PADDING = 32
 CALIBRATION_CROPS = 12
 # The F1 that a shortcut may cost on validation.
@@ -25,43 +28,55 @@ TOLERANCE = 0.005
 Trial = tuple[dict[str, Any], dict[str, float | None]]
 
 
-def tuned_card(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -> Card:
+def tuned_card(
+    objective: Objective, crops: Crops, cells: Sequence[Cell], pixels: int, downsample: int
+) -> Card:
     """Spend about so many pixels of inference on each measurement."""
+    model = objective.model
     # MPS cannot simulate 8 bits.
-    model.eval().to("cpu" if model.mean.device.type == "mps" else model.mean.device)
+    objective.eval().to("cpu" if model.mean.device.type == "mps" else model.mean.device)
     card, measured = model.card, {}
-    cells = sorted(cells, key=_evenness)
-    for name, trial in (("window", _try_large_windows), ("precision", _try_int8)):
+    cells, large = sorted(cells, key=_evenness), min(LARGE_WINDOW, LARGEST_WINDOW // downsample)
+    trials = {
+        "window": lambda: _try_large_windows(objective, crops, cells, pixels, large),
+        "precision": lambda: _try_int8(objective, crops, cells, pixels),
+    }
+    for name, trial in trials.items():
         try:
-            fields, measured[name] = trial(model, crops, cells, pixels)
+            fields, measured[name] = trial()
             card = replace(card, **fields)
         except (RuntimeError, AssertionError) as error:  # no shortcut is worth losing the model
             log.warning(f"A faster {name} could not be tried, so it stays off: {error}")
     return replace(card, training=card.training | {"measured_f1": measured})
 
 
-def _try_large_windows(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -> Trial:
-    if model.card.input_size is not None or crops.size >= LARGE_WINDOW:
+def _try_large_windows(
+    objective: Objective, crops: Crops, cells: Sequence[Cell], pixels: int, size: int
+) -> Trial:
+    model = objective.model
+    # Mask2Former's queries are shared out over a window, so its size is part of what they learn.
+    if model.card.input_size is not None or crops.size >= size or model.card.arch == MASK2FORMER:
         return {}, {}
-    few = cells[: max(1, pixels // LARGE_WINDOW**2)]
+    few = cells[: max(1, pixels // size**2)]
     small, large = (
-        score(model, read_examples(few, model.card, size, surroundings=True), 1)
-        for size in (crops.size, LARGE_WINDOW)
+        score(objective, read_examples(few, model.card, side, surroundings=True), 1)
+        for side in (crops.size, size)
     )
-    fields = {"window": LARGE_WINDOW, "padding": PADDING, "any_size": _takes_narrow(model)}
-    scores = {str(crops.size): small.mean_f1, str(LARGE_WINDOW): large.mean_f1}
+    fields = {"window": size, "padding": PADDING, "any_size": _takes_narrow(model)}
+    scores = {str(crops.size): small.mean_f1, str(size): large.mean_f1}
     return fields if _holds(small, large) else {}, scores
 
 
-def _try_int8(model: Model, crops: Crops, cells: Sequence[Cell], pixels: int) -> Trial:
+def _try_int8(objective: Objective, crops: Crops, cells: Sequence[Cell], pixels: int) -> Trial:
+    model = objective.model
     samples = torch.from_numpy(np.stack([crops[number][0] for number in range(CALIBRATION_CROPS)]))
     ranges = measure_input_ranges(model, samples.to(model.mean.device).split(2))
     examples = read_examples(cells[: max(1, pixels // 4 // crops.size**2)], model.card, crops.size)
-    exact = score(model, examples, 2, half=False)
+    exact = score(Objective(model), examples, 2, half=False)
     fields: dict[str, Any] = {"input_ranges": ranges}
     scores = {"fp32": exact.mean_f1}
     for bits in (7, 8):  # CPUs without VNNI need 7
-        rounded = score(quantised(model, ranges, bits), examples, 2, half=False)
+        rounded = score(Objective(quantised(model, ranges, bits)), examples, 2, half=False)
         scores[f"int8, {bits}-bit weights"] = rounded.mean_f1
         if _holds(exact, rounded):
             return fields | {"int8_weight_bits": bits}, scores
@@ -82,7 +97,7 @@ def _holds(reference: Score, shortcut: Score) -> bool:
 def _takes_narrow(model: Model) -> bool:
     try:
         with torch.no_grad():
-            model(torch.zeros(1, 128, 256, 3, dtype=torch.uint8, device=model.mean.device))
+            model(torch.zeros(1, 32, 96, 3, dtype=torch.uint8, device=model.mean.device))
     except (RuntimeError, AssertionError):
         return False
     return True

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from geodamage.geo.box import Box
 from geodamage.geo.mosaic import fill_gaps
-from geodamage.learn.losses import segmentation_loss, targets
-from geodamage.learn.networks import Model
+from geodamage.learn.losses import Objective, targets
+from geodamage.learn.model import Model
 from geodamage.learn.precision import autocast, half_type
 from geodamage.learn.split import Cell
 from geodamage.store.card import Card
 from geodamage.store.dataset import UNKNOWN
+from geodamage.store.prediction import THRESHOLD
+
+THRESHOLD_RANGE, THRESHOLD_SLACK = (20, 81), 0.005
 
 Examples = tuple[Tensor, Tensor]
 
@@ -41,6 +44,7 @@ def read_examples(
 class Score:
     loss: float
     f1: dict[str, float | None]  # None for a class that validation lacks
+    thresholds: dict[str, int]  # those that would clearly beat the usual one
 
     @property
     def mean_f1(self) -> float | None:
@@ -48,21 +52,42 @@ class Score:
         return sum(known) / len(known) if known else None
 
 
-def score(model: Model, examples: Examples, batch_size: int, half: bool = True) -> Score:
+def score(objective: Objective, examples: Examples, batch_size: int, half: bool = True) -> Score:
+    model = objective.eval().model
     device, card = model.mean.device, model.card
     dtype = half_type(device) if half else None
-    loss, counts = 0.0, torch.zeros(3, len(card.classes), dtype=torch.int64)
-    model.eval()
+    loss, counts = 0.0, torch.zeros(len(card.classes), 2, 101, dtype=torch.int64)
     for pixels, labels in zip(*(each.split(batch_size) for each in examples), strict=True):
         pixels, labels = pixels.to(device), labels.to(device)
-        with torch.no_grad():
-            with autocast(device, dtype):
-                logits = model.logits(pixels)
-            loss += segmentation_loss(model, logits, labels).item() * len(pixels)
-        present, known = targets(labels, card.exclusive)
-        found = (logits == logits.amax(1, keepdim=True))[:, 1:] if card.exclusive else logits >= 0
-        counts += torch.stack(
-            [m.sum((0, 2, 3)) for m in (found & present, found & known, present)]
-        ).cpu()
-    f1 = [2 * hits / (found + true) if true else None for hits, found, true in counts.T.tolist()]
-    return Score(loss / len(examples[0]), dict(zip(card.classes, f1, strict=True)))
+        with torch.no_grad(), autocast(device, dtype):
+            batch_loss, logits = objective(pixels, labels)
+        loss += batch_loss.item() * len(pixels)
+        counts += _histogram(model, logits, labels).cpu()
+    # For each class and threshold: the pixels found falsely, and those found truly.
+    false, hits = counts.flip(2).cumsum(2).flip(2).double().numpy().transpose(1, 0, 2)
+    curves = 2 * hits / (false + hits + hits[:, :1]).clip(1)
+    scored = {
+        name: f1 for name, f1, true in zip(card.classes, curves, hits, strict=True) if true[0]
+    }
+    f1 = {name: float(scored[name][THRESHOLD]) if name in scored else None for name in card.classes}
+    better = {name: _best_threshold(curve) for name, curve in scored.items()}
+    return Score(loss / len(examples[0]), f1, {k: v for k, v in better.items() if v != THRESHOLD})
+
+
+def _histogram(model: Model, logits: Tensor, labels: Tensor) -> Tensor:
+    """Known pixels by class, by absent or present, and by score in percent."""
+    present, known = targets(labels, model.card.exclusive)
+    if model.card.exclusive:
+        percent = 100 * (logits == logits.amax(1, keepdim=True))[:, 1:]
+    else:
+        percent = (100 * logits.sigmoid().nan_to_num()).long()
+    classes = torch.arange(present.shape[1], device=logits.device).view(-1, 1, 1)
+    bins = ((2 * classes + present) * 101 + percent)[known]
+    return bins.bincount(minlength=202 * len(classes)).view(-1, 2, 101)
+
+
+def _best_threshold(f1: np.ndarray) -> int:
+    """The one nearest the usual that comes close to the best, since validation is only a sample."""
+    candidates = np.arange(*THRESHOLD_RANGE)
+    good = candidates[f1[candidates] >= f1[candidates].max() - THRESHOLD_SLACK]
+    return int(good[abs(good - THRESHOLD).argmin()])

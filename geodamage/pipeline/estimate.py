@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from geodamage.geo.blocks import Workers
+from geodamage.geo.grid import known
 from geodamage.learn.blending import BlockTask, Pass, class_order, windows_to_run
 from geodamage.learn.devices import find_devices
 from geodamage.pipeline.batch import Outcome, require_success
@@ -19,7 +20,7 @@ SAMPLED_BLOCKS = 48
 
 @dataclass(frozen=True)
 class Estimate:
-    area_m2: float
+    area_m2: float | None
     megapixels: float
     disk_bytes: int
     free_bytes: int
@@ -55,12 +56,13 @@ class Estimator:
                 windows = windows_to_run(
                     each, each.lattice(job.scene).windows(task.block), wanted, task.reach
                 )
-                self.seconds += scale * sum(w.used.area for w in windows) * self._rate(job, each)
+                seen = each.views * sum(window.used.area for window in windows)
+                self.seconds += scale * seen * self._rate(job, each)
         return Outcome(job.scene.name, "planned")
 
     def total(self, outcomes: list[Outcome], output: Path) -> Estimate:
         estimate = Estimate(
-            round(float(self.area_m2), 2),
+            known(self.area_m2, 2),
             round(float(self.pixels) / 1e6, 3),
             round(self.disk_bytes),
             free_space(output),

@@ -8,8 +8,9 @@ from typing import Any
 from geodamage import defaults
 from geodamage.errors import InputError, require
 from geodamage.geo.box import Box
-from geodamage.geo.crs import crs_name, is_on_earth
+from geodamage.geo.crs import crs_name
 from geodamage.geo.files import RASTER_SUFFIXES, PathLike, files_in
+from geodamage.geo.grid import known
 from geodamage.geo.layer import CLASS_FIELDS, ClassRule
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import open_raster, raster_session
@@ -86,6 +87,7 @@ def _prediction(path: str) -> Facts:
         "kind": "prediction",
         "crs": crs_name(file.raster.grid.crs),
         "resolution": round(file.raster.grid.resolution, 6),
+        "units": file.raster.grid.units,
         "classes": file.classes,
         "rules": {band.name: band.tags for band in file.bands},
     } | file.about
@@ -99,12 +101,13 @@ def _image(path: str) -> Facts:
         "kind": "image",
         "crs": crs_name(grid.crs),
         "resolution": round(grid.resolution, 6),
+        "units": grid.units,
         "rgb_bands": list(source.bands),
         "white_level": source.white,
         "mask": source.masking,
         "date": source.date,
         "valid_share": round(share, 2),
-        "area_m2": round(share * grid.box.area * grid.pixel_area, 1),
+        "area_m2": known(share * grid.box.area * grid.pixel_area, 1),
     }
     corners = [Box.square(x, y, 8) for x in (0, grid.width - 8) for y in (0, grid.height - 8)]
     if any(valid.all() and not rgb.any() for rgb, valid in map(scene.read, corners)):
@@ -114,6 +117,8 @@ def _image(path: str) -> Facts:
         )
     if not share:
         problems.append(f"{path} has no valid pixel where it was sampled: it may be all nodata.")
+    if grid.in_pixels:
+        return facts | {"problems": problems}
     try:
         working = scene.at(defaults.RESOLUTION).grid
         facts["prepared"] = {
@@ -147,13 +152,13 @@ def _dataset(dataset: Dataset) -> Facts:
     ]
     return {
         "kind": "dataset", "classes": dataset.classes, "resolution": dataset.resolution,
-        **dataset.totals, "scenes": scenes, "problems": problems,
+        "units": dataset.units, **dataset.totals, "scenes": scenes, "problems": problems,
     }  # fmt: skip
 
 
 def _model(path: str) -> Facts:
     card = read_card(path)
-    facts = {name: value for name, value in asdict(card).items() if name != "input_ranges"}
+    facts = {k: value for k, value in asdict(card).items() if k not in ("input_ranges", "probe")}
     history = facts["training"].pop("history", [])
     best = history[card.training["best_epoch"] - 1] if history else {}
     scores = {name: best.get(f"val_f1_{name}") for name in card.classes}
@@ -183,7 +188,7 @@ def _damage(path: str) -> Facts:
         "coverage": [
             {
                 "image": c.image,
-                "area_m2": round(c.area_m2, 2),
+                "area_m2": known(c.area_m2, 2),
                 "date": c.date,
                 "near_buildings": c.near_buildings,
             }
@@ -199,7 +204,7 @@ def _vectors(path: str) -> Facts:
         fields = list(layer.info["fields"])
         has_classes = any(name.strip().casefold() in CLASS_FIELDS for name in fields)
         polygons = layer.read(ClassRule() if has_classes else None)
-        placed = layer.info["crs"] and is_on_earth(layer.info["crs"])
+        placed = layer.has_crs
         layers.append(
             {
                 "name": layer.name,

@@ -1,6 +1,5 @@
 """From models and options to the passes over a scene, and the bands that they fill."""
 
-import math
 from collections.abc import Sequence
 
 from geodamage import defaults
@@ -15,36 +14,41 @@ MAX_SIZE = 4096
 
 
 def plan_passes(
-    models: Paths, recipe: str, size: int | None, padding: int | None
+    models: Paths, recipe: str, size: int | None, padding: int | None, tta: bool
 ) -> tuple[Pass, ...]:
     require_choice("--recipe", recipe, defaults.RECIPES)
     files = [ModelFile.open(path) for path in as_list(models)]
     require(files, "No model was given.")
-    listed = ", ".join(f"{file.path} at {file.card.resolution:g} m" for file in files)
+    listed = ", ".join(
+        f"{file.path} at {file.card.resolution:g} {file.card.units}" for file in files
+    )
     require(
-        all(math.isclose(file.card.resolution, files[0].card.resolution) for file in files),
+        len({(round(file.card.resolution, 9), file.card.units) for file in files}) == 1,
         f"The models differ in resolution: {listed}. Predict with each on its own.",
     )
     if recipe == "paper":
         size = PAPER_SIZE if size is None else size
         padding = PAPER_PADDING if padding is None else padding
-    return tuple(_pass(file, size, padding, may_cut=recipe != "paper") for file in files)
+    return tuple(_pass(file, size, padding, recipe != "paper", tta) for file in files)
 
 
-def _pass(model: ModelFile, size: int | None, padding: int | None, may_cut: bool) -> Pass:
+def _pass(
+    model: ModelFile, size: int | None, padding: int | None, may_cut: bool, tta: bool
+) -> Pass:
     card = model.card
     size = card.window if size is None else size
     padding = min(card.padding, size // 4) if padding is None else padding
+    step = 32 * card.downsample
     require(
-        size % 32 == 0 and 32 <= size <= MAX_SIZE,
-        f"--size must be a multiple of 32, up to {MAX_SIZE}.",
+        size % step == 0 and step <= size <= MAX_SIZE,
+        f"--size must be a multiple of {step}, up to {MAX_SIZE}.",
     )
     require(
         0 <= padding <= size * 3 // 8,
         f"--padding must be from 0 to {size * 3 // 8} for {size} px windows.",
     )
-    require(card.input_size in (None, size), f"{model.path} takes only --size {card.input_size}.")
-    return Pass(model, size, padding, cut_windows=card.any_size and may_cut)
+    require(card.only_window in (None, size), f"{model.path} takes only --size {card.only_window}.")
+    return Pass(model, size, padding, card.any_size and may_cut, views=8 if tta else 1)
 
 
 def output_bands(passes: Sequence[Pass]) -> list[Band]:

@@ -9,9 +9,8 @@ from geodamage.errors import require, require_choice
 from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
-from geodamage.learn.blending import (
-    BlockTask,
-)
+from geodamage.learn.blending import BlockTask, Pass
+from geodamage.pipeline.adapt import Adaptation
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import (
     BatchResult,
@@ -25,7 +24,9 @@ from geodamage.pipeline.engine import open_engine
 from geodamage.pipeline.estimate import Estimate, Estimator
 from geodamage.pipeline.passes import output_bands, plan_passes
 from geodamage.pipeline.predict_scene import first_block, ground_near, predict_scene
+from geodamage.progress import log
 from geodamage.store import geotiff
+from geodamage.store.card import Card
 from geodamage.store.provenance import Provenance
 
 TOO_COARSE = "Use finer imagery, or a model from a dataset with a coarser --resolution."
@@ -43,6 +44,8 @@ def predict(
     size: int | None = None,
     padding: int | None = None,
     recipe: str = defaults.RECIPE,
+    adapt: bool = False,
+    tta: bool = False,
     device: str = defaults.DEVICE,
     precision: str = defaults.PRECISION,
     block_size: int = defaults.BLOCK_SIZE,
@@ -63,44 +66,58 @@ def predict(
         "--near-buildings must be from 0 to 1000 metres.",
     )
     require(0 < block_size <= 16384, "--block-size must be from 1 to 16384 pixels.")
-    found, passes = find_images(images, mosaic), plan_passes(models, recipe, size, padding)
+    found, passes = find_images(images, mosaic), plan_passes(models, recipe, size, padding, tta)
     areas, footprints = open_areas(boundary), open_areas(buildings)
     destination = Destination.open(output, "predict", found, overwrite or dry_run)
     output_bands(passes)  # refuses models that cannot share a file
-    options, resolution = (
-        geotiff.creation_options(creation_options),
-        passes[0].model.card.resolution,
-    )
-    settings: dict[str, Any] = {
-        "size": size,
-        "padding": padding,
-        "recipe": recipe,
-        "precision": precision,
-    }
+    options, card = geotiff.creation_options(creation_options), passes[0].model.card
+    settings: dict[str, Any] = {"size": size, "padding": padding, "recipe": recipe, "tta": tta}
+    settings |= {"adapt": adapt, "precision": precision}
     settings |= {"near_buildings": near_buildings, "co": options}
 
-    def plan(scene: Scene) -> BlockTask:
-        scene, wanted = clip(scene.at(resolution, remedy=TOO_COARSE), areas), None
+    def open_scene(image: Image) -> Scene:
+        return clip(_as_model_sees(Scene.open(*image, any_units=card.units == "px"), card), areas)
+
+    def plan(scene: Scene, passes: tuple[Pass, ...]) -> BlockTask:
+        wanted = None
         if footprints and near_buildings is not None:
-            wanted = ground_near(
-                footprints.for_image(scene.name, scene.grid), scene, near_buildings
-            )
+            near = footprints.for_image(scene.name, scene.grid)
+            wanted = ground_near(near, scene, near_buildings)
         block = first_block(scene, passes, block_size)
         return BlockTask(scene, block, wanted, passes, device, precision, threads)
 
     def predict_image(image: Image) -> Outcome:
-        scene, path = Scene.open(*image), destination.path_for(image)
+        scene = Scene.open(*image, any_units=card.units == "px")
+        path = destination.path_for(image)
         inputs = [*image.paths, *(each.model.path for each in passes), boundary, buildings]
         state = stamps(scene, areas, footprints) + [each.model.sha256 for each in passes]
+        state += [adaptation.stamp] if adaptation else []
         made = Provenance.of("predict", path, inputs, settings, state)
-        return destination.produce(
-            image, made, lambda: predict_scene(plan(scene), engine, path, made, options)
-        )
+
+        def write() -> None:
+            seen = clip(_as_model_sees(scene, card), areas)
+            used = adaptation.of(passes, device) if adaptation else passes
+            predict_scene(plan(seen, used), engine, path, made, options)
+
+        return destination.produce(image, made, write)
 
     with raster_session():
         if dry_run:
             estimator = Estimator()
-            outcomes = each_image(found, lambda image: estimator.add(plan(Scene.open(*image))))
+            outcomes = each_image(found, lambda each: estimator.add(plan(open_scene(each), passes)))
             return estimator.total(outcomes, Path(output))
+        adaptation = Adaptation(found, open_scene, Path(output)) if adapt else None
         with open_engine(scheduler, device, threads) as engine:
-            return destination.finish(each_image(found, predict_image, engine.images))
+            outcomes = each_image(found, predict_image, engine.images)
+    if adaptation:
+        adaptation.remove()
+    return destination.finish(outcomes)
+
+
+def _as_model_sees(scene: Scene, card: Card) -> Scene:
+    if scene.grid.units == card.units:
+        return scene.at(card.resolution, remedy=TOO_COARSE)
+    if card.units == "px":
+        return scene.at(card.resolution * scene.grid.resolution)
+    log.warning(f"{scene.name} has no known scale, so the model takes it pixel for pixel.")
+    return scene

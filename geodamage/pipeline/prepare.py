@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from geodamage import defaults
-from geodamage.errors import require_choice
+from geodamage.errors import require, require_choice
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
 from geodamage.geo.crs import parse_crs
@@ -23,10 +23,7 @@ from geodamage.pipeline.batch import (
 )
 from geodamage.progress import progress_bar
 from geodamage.store import geotiff
-from geodamage.store.provenance import TAG, Provenance
-from geodamage.store.staging import staged
-
-BYTES_PER_PIXEL = 1.5
+from geodamage.store.provenance import Provenance
 
 
 def prepare(
@@ -58,7 +55,11 @@ def prepare(
     }
 
     def prepare_image(image: Image) -> Outcome:
-        scene = Scene.open(*image, bands, resampling).at(resolution, crs)
+        scene = Scene.open(*image, bands, resampling)
+        require(
+            not scene.grid.in_pixels, f"{scene.path} has no georeference, and is ready as it is."
+        )
+        scene = scene.at(resolution, crs)
         path = destination.path_for(image)
         made = Provenance.of(
             "prepare", path, [*image.paths, boundary], settings, stamps(scene, areas)
@@ -85,11 +86,7 @@ def _write(
                 yield from found
                 bar.update(block.area)
 
-    remedy = "Use a coarser --resolution or a --boundary."
-    geotiff.require_space(path, scene, BYTES_PER_PIXEL, remedy)
-    tags = geotiff.scene_tags(scene) | {TAG: provenance.text}
-    options = {"num_threads": str(threads), **options}
-    with raster_session(threads, scene.strip_bytes(3 * CELL)), staged(path) as draft:
-        if not geotiff.write_image(draft, scene.grid, tiles(), tags, **options):
-            raise scene.no_pixels_error()
-        geotiff.remove_side_files(path)
+    with raster_session(threads, scene.strip_bytes(3 * CELL)):
+        options = {"num_threads": str(threads), **options}
+        remedy = "Use a coarser --resolution or a --boundary."
+        geotiff.save_image(path, scene, scene.grid, tiles(), provenance, options, remedy)

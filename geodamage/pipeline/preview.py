@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
+from geodamage.geo.crs import is_pixels
 from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.mosaic import fill_gaps
@@ -64,7 +65,11 @@ def preview(
     with raster_session(thread_count()):
         columns = math.ceil(math.sqrt(len(found)))
         scenes = [
-            _reduced(Scene.open(*image), PICTURE_PIXELS // math.sqrt(columns)) for image in found
+            _reduced(
+                Scene.open(*image, any_units=is_pixels(ours.layers[0].crs)),
+                PICTURE_PIXELS // math.sqrt(columns),
+            )
+            for image in found
         ]
         layers = [ours.for_image(scene.name, scene.grid).on(scene.grid) for scene in scenes]
         colours = class_colours(sorted({name for layer in layers for name in layer.names}))

@@ -53,6 +53,8 @@ def run(
     size: int | None = None,
     padding: int | None = None,
     recipe: str = defaults.RECIPE,
+    adapt: bool = False,
+    tta: bool = False,
     device: str = defaults.DEVICE,
     precision: str = defaults.PRECISION,
     block_size: int = defaults.BLOCK_SIZE,
@@ -87,8 +89,8 @@ def run(
         predicted = predict(
             images, folder / "predictions", models=models, boundary=boundary, buildings=buildings,
             near_buildings=near_buildings, mosaic=mosaic, size=size, padding=padding, recipe=recipe,
-            device=device, precision=precision, block_size=block_size, scheduler=scheduler,
-            threads=threads, overwrite=overwrite,
+            adapt=adapt, tta=tta, device=device, precision=precision, block_size=block_size,
+            scheduler=scheduler, threads=threads, overwrite=overwrite,
         )  # fmt: skip
     except IncompleteError as error:
         predicted = error.result

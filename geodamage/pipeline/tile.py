@@ -36,6 +36,7 @@ class TileResult:
     classes: list[str]
     objects: dict[str, int]
     resolution: float
+    units: str
     images: list[Outcome]
 
 
@@ -79,7 +80,7 @@ def tile(
         if not tiler.inputs:
             require_success(opened, None)
         names = _class_names(classes, [layer for _, layer in tiler.inputs.values()], labels)
-        metres = _resolution(resolution, extended, [scene for scene, _ in tiler.inputs.values()])
+        metres, units = _resolution(resolution, extended, [s for s, _ in tiler.inputs.values()])
         source.forget()
         settings |= {"classes": names, "resolution": metres}
         failed = {outcome.image: outcome for outcome in opened if outcome.status == "failed"}
@@ -89,9 +90,14 @@ def tile(
 
         all_names = list(dict.fromkeys([*(extended.classes if extended else []), *names]))
         records = [record for record in tiler.records.values() if record.tiles]
-        dataset = Dataset(folder, all_names, metres, records, asdict(job))
+        dataset = Dataset(folder, all_names, metres, records, asdict(job), units)
         result = TileResult(
-            str(folder), **dataset.totals, classes=all_names, resolution=metres, images=outcomes
+            str(folder),
+            **dataset.totals,
+            classes=all_names,
+            resolution=metres,
+            units=units,
+            images=outcomes,
         )
         require_success(outcomes, result)
         _require_objects(result, names, rule)
@@ -207,13 +213,25 @@ def _class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathL
     return names
 
 
-def _resolution(asked: float | None, extended: Dataset | None, scenes: Sequence[Scene]) -> float:
+def _resolution(
+    asked: float | None, extended: Dataset | None, scenes: Sequence[Scene]
+) -> tuple[float, str]:
+    named = {scene.grid.units: scene.name for scene in scenes}
+    named |= {extended.units: str(extended.path)} if extended else {}
+    require(
+        len(named) == 1,
+        f"{named.get('m')} is georeferenced and {named.get('px')} is not, so they share no "
+        "resolution. Make a dataset of each kind.",
+    )
     if extended:
         require(
             asked in (None, extended.resolution),
-            f"{extended.path} is at {extended.resolution:g} m, and --append cannot change that.",
+            f"{extended.path} is at {extended.resolution:g} {extended.units}, "
+            "and --append cannot change that.",
         )
-        return extended.resolution
+        return extended.resolution, extended.units
+    if "px" in named:
+        return float(1 if asked is None else asked), "px"
     made = [
         Provenance.parse(source.raster.tags.get(TAG))
         for scene in scenes
@@ -227,7 +245,8 @@ def _resolution(asked: float | None, extended: Dataset | None, scenes: Sequence[
         f"The images were prepared at {' and '.join(map(str, prepared))} m. "
         "Choose with --resolution.",
     )
-    return float(asked if asked is not None else prepared[0] if prepared else defaults.RESOLUTION)
+    usual = prepared[0] if prepared else defaults.RESOLUTION
+    return float(usual if asked is None else asked), "m"
 
 
 def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -> None:

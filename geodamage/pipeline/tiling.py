@@ -11,7 +11,7 @@ import shapely
 
 from geodamage.geo.box import Box
 from geodamage.geo.resample import CELL
-from geodamage.geo.runs import expand
+from geodamage.geo.runs import cells_touched
 from geodamage.geo.scene import Scene
 from geodamage.store.dataset import share_in_tiles
 
@@ -57,15 +57,12 @@ class TileLattice:
 
     def pairs(self, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each of some rectangles, with each tile that it touches."""
-        first_column, first_row = (
-            np.searchsorted(starts + self.size, bounds[:, axis], "right")
-            for axis, starts in enumerate((self.lefts, self.tops))
-        )
-        columns = np.searchsorted(self.lefts, bounds[:, 2]) - first_column
-        rows = np.searchsorted(self.tops, bounds[:, 3]) - first_row
-        place, which = expand(np.zeros_like(rows), rows.clip(0) * columns.clip(0))
-        row, column = np.divmod(place, columns[which])
-        return which, (first_row[which] + row) * len(self.lefts) + first_column[which] + column
+        first, past = [], []
+        for axis, starts in enumerate((self.lefts, self.tops)):
+            first.append(np.searchsorted(starts + self.size, bounds[:, axis], "right"))
+            past.append(np.searchsorted(starts, bounds[:, 2 + axis]))
+        which, column, row = cells_touched(np.column_stack(first), np.column_stack(past))
+        return which, row * len(self.lefts) + column
 
 
 def choose_tiles(

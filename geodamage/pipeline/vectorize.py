@@ -32,7 +32,7 @@ class VectorizeResult:
     crs: str
     images: list[str]
     polygons: dict[str, int]
-    area_m2: dict[str, float]
+    area_m2: dict[str, float | None]
 
 
 def vectorize(

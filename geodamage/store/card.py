@@ -27,6 +27,9 @@ class Card:
     std: list[float]
     window: int
     padding: int
+    units: str = "m"  # of the resolution; "px" if its imagery had no georeference
+    downsample: int = 1  # the network sees the mean of so many pixels a side
+    layout: dict[str, Any] = field(default_factory=dict)  # sizes that the names leave open
     any_size: bool = False  # accuracy holds at other window sizes, so windows may be cut down
     input_size: int | None = None  # the only size that the network takes, if it has one
     thresholds: dict[str, int] = field(default_factory=dict)
@@ -34,12 +37,18 @@ class Card:
     input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per layer
     training: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
+    probe: list[float] = field(default_factory=list)
+    libraries: dict[str, str] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
     @property
     def blank_colour(self) -> tuple[int, ...]:
         """What the network sees where there is no imagery. Black would look like a hole."""
         return tuple(round(255 * value) for value in self.mean)
+
+    @property
+    def only_window(self) -> int | None:
+        return self.input_size and self.input_size * self.downsample
 
     @property
     def header(self) -> dict[str, str]:

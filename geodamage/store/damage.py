@@ -12,9 +12,9 @@ import pyogrio
 import shapely
 from affine import Affine
 
-from geodamage.geo.crs import reproject, same_crs
+from geodamage.geo.crs import is_pixels, reproject, same_crs
 from geodamage.geo.files import digest
-from geodamage.geo.grid import Grid
+from geodamage.geo.grid import Grid, known
 from geodamage.geo.layer import Layer, polygon_layers
 from geodamage.geo.trace import Regions
 from geodamage.store.geopackage import BatchedLayer, PackageWriter, read_only
@@ -71,15 +71,19 @@ class DamageWriter:
         self, package: PackageWriter, crs: str, classes: Sequence[str], min_area: float
     ) -> None:
         self.package, self.crs, self.classes, self.min_area = package, crs, classes, min_area
-        self.layer = BatchedLayer(package, DAMAGE, FIELDS, crs)
+        fields = FIELDS | ({"area_px": float} if is_pixels(crs) else {})
+        self.layer = BatchedLayer(package, DAMAGE, fields, crs)
 
     def add(self, image: str, name: str, grid: Grid, regions: Regions) -> None:
-        areas = (regions.pixels * grid.pixel_area).round(9)
-        if (keep := areas >= self.min_area).any():
-            polygons = regions.polygons(grid.to_world(regions.points, self.crs))
-            ids = region_ids(image, name, grid, regions)
-            confidence = (regions.totals / regions.pixels / 100).round(4)
-            self.layer.add(polygons[keep], ids[keep], image, name, areas[keep], confidence[keep])
+        sizes = (regions.pixels * grid.resolution**2).round(9)
+        if (keep := sizes >= self.min_area).any():
+            polygons = regions.polygons(grid.to_world(regions.points, self.crs))[keep]
+            ids = region_ids(image, name, grid, regions)[keep]
+            confidence = (regions.totals / regions.pixels / 100).round(4)[keep]
+            if grid.in_pixels:
+                self.layer.add(polygons, ids, image, name, np.nan, confidence, sizes[keep])
+            else:
+                self.layer.add(polygons, ids, image, name, sizes[keep], confidence)
 
     def finish(self, coverages: Sequence[Coverage]) -> None:
         self.layer.flush()
@@ -111,14 +115,16 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> 31)
 
 
-def damage_totals(path: Path, classes: Sequence[str]) -> tuple[dict[str, int], dict[str, float]]:
+def damage_totals(
+    path: Path, classes: Sequence[str]
+) -> tuple[dict[str, int], dict[str, float | None]]:
     """The number and area of each class's polygons."""
-    query = f"SELECT class, count(*), total(area_m2) FROM {DAMAGE} GROUP BY class"
+    query = f"SELECT class, count(*), sum(area_m2) FROM {DAMAGE} GROUP BY class"
+    nothing = None if is_pixels(damage_layer(str(path)).crs) else 0.0
     with closing(read_only(path)) as database:
-        rows = [(name, 0, 0.0) for name in classes] + database.execute(query).fetchall()
-    return {name: count for name, count, _ in rows}, {
-        name: round(area, 4) for name, _, area in rows
-    }
+        rows = [(name, 0, nothing) for name in classes] + database.execute(query).fetchall()
+    counts = {name: count for name, count, _ in rows}
+    return counts, {name: known(area, 4) for name, _, area in rows}
 
 
 def is_damage_file(path: str) -> bool:

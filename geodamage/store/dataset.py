@@ -16,6 +16,7 @@ from geodamage.errors import InputError
 from geodamage.geo.box import Box, touching
 from geodamage.geo.files import PathLike
 from geodamage.geo.polygons import IGNORE
+from geodamage.geo.reduced import ReducedScene
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.source import Source
@@ -50,6 +51,7 @@ class Dataset:
     resolution: float
     scenes: list[SceneRecord]
     provenance: dict[str, Any]
+    units: str = "m"
 
     @classmethod
     def open(cls, path: PathLike) -> "Dataset":
@@ -68,9 +70,8 @@ class Dataset:
             return None
         require_format(folder, manifest["format_version"], FORMAT_VERSION)
         scenes = [SceneRecord(**scene) for scene in manifest["scenes"]]
-        return cls(
-            folder, manifest["classes"], manifest["resolution"], scenes, manifest["provenance"]
-        )
+        fields = {name: manifest[name] for name in ("classes", "resolution", "provenance")}
+        return cls(folder, **fields, scenes=scenes, units=manifest.get("units", "m"))
 
     @property
     def totals(self) -> dict[str, Any]:
@@ -147,11 +148,12 @@ def share_in_tiles(polygons: np.ndarray, tiles: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class LabelledScene:
     record: SceneRecord
-    scene: Scene
+    scene: Scene | ReducedScene
     tiles: np.ndarray  # boxes
     objects: np.ndarray  # polygons, in pixels
     object_classes: np.ndarray
     shapes: Shapes
+    pixels: dict[str, int]  # of each class, over all tiles
     held_out: Shapes | None = None
 
     @classmethod
@@ -160,10 +162,24 @@ class LabelledScene:
         if not all((folder / name).is_file() for name in (IMAGE, LABELS)):
             raise InputError(f"{folder} lacks files. Copy the whole dataset, or tile it again.")
         scene = Scene.open(record.name, [str(folder / IMAGE)])
-        tiles, _ = _read_tiles(dataset, record)
+        tiles, counts = _read_tiles(dataset, record)
         *_, wkb, (classes,) = pyogrio.raw.read(folder / LABELS, "objects")
         objects = scene.grid.polygons_to_pixels(shapely.from_wkb(wkb), scene.grid.crs)
-        return cls(record, scene, tiles, objects, classes, Shapes.of(objects))
+        pixels = dict(zip(record.classes, counts.sum(1).tolist(), strict=True))
+        return cls(record, scene, tiles, objects, classes, Shapes.of(objects), pixels)
+
+    def reduced(self, factor: int) -> "LabelledScene":
+        if factor == 1:
+            return self
+        assert isinstance(self.scene, Scene)
+        objects = shapely.transform(self.objects, lambda points: points / factor)
+        return replace(
+            self,
+            scene=ReducedScene(self.scene, factor),
+            tiles=self.tiles // factor,
+            objects=objects,
+            shapes=Shapes.of(objects),
+        )
 
     def without(self, ground: np.ndarray) -> "LabelledScene":
         """The scene with some polygons, in pixels, blanked in every read."""

@@ -1,6 +1,5 @@
 """Tiled, sparse GeoTIFFs, written block by block."""
 
-import warnings
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning
 
 from geodamage.errors import InputError, require
 from geodamage.geo.box import Box
@@ -17,9 +15,10 @@ from geodamage.geo.grid import Grid
 from geodamage.geo.raster import open_raster
 from geodamage.geo.scene import Scene
 from geodamage.store.provenance import TAG, Provenance
-from geodamage.store.staging import free_space
+from geodamage.store.staging import free_space, staged
 
 TILE = 512
+IMAGE_BYTES_PER_PIXEL = 1.5
 # DEFLATE opens in every GIS. Level 1 is several times as fast as the default, and 10% larger.
 CREATION = {
     "compress": "deflate",
@@ -48,6 +47,24 @@ def image_tiles(box: Box, rgb: np.ndarray, valid: np.ndarray) -> list[Tile]:
             cv2.split(rgb[part.within(box)], list(bands))
             tiles.append(Tile(part, bands, seen.view(np.uint8) * np.uint8(255)))
     return tiles
+
+
+def save_image(
+    path: Path,
+    scene: Scene,
+    grid: Grid,
+    tiles: Iterable[Tile],
+    provenance: Provenance,
+    options: Mapping[str, str],
+    remedy: str = "Free some, or pass --co COMPRESS=JPEG.",
+) -> None:
+    """Write a scene's tiles as an output of their own."""
+    require_space(path, scene, IMAGE_BYTES_PER_PIXEL, remedy)
+    with staged(path) as draft:
+        tags = scene_tags(scene) | {TAG: provenance.text}
+        if not write_image(draft, grid, tiles, tags, **options):
+            raise scene.no_pixels_error()
+        remove_side_files(path)
 
 
 def write_image(
@@ -111,9 +128,7 @@ def _verify(path: Path, directory: int, pixels: Sequence[int]) -> None:
     if not pixels:
         return
     size = path.stat().st_size
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        dataset = rasterio.open(f"GTIFF_DIR:{directory}:{path}")
-    with dataset:
+    with rasterio.open(f"GTIFF_DIR:{directory}:{path}") as dataset:
         height, width = dataset.block_shapes[0]
         for band, row, column in zip(pixels[::3], pixels[1::3], pixels[2::3], strict=True):
             block = f"{column // width}_{row // height}"
@@ -140,8 +155,9 @@ def creation_options(given: Mapping[str, str] | None) -> dict[str, str]:
 
 
 def scene_tags(scene: Scene) -> dict[str, str]:
-    white = max(source.white for source in scene.sources)
-    return {"WHITE_LEVEL": f"{white:g}"} | ({"ACQUISITION_DATE": scene.date} if scene.date else {})
+    return {"WHITE_LEVEL": f"{scene.white:g}"} | (
+        {"ACQUISITION_DATE": scene.date} if scene.date else {}
+    )
 
 
 def remove_side_files(path: Path) -> None:

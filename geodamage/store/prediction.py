@@ -67,7 +67,7 @@ def write_prediction(
     about = {
         "format_version": FORMAT_VERSION,
         "sources": [without_query(source) for source in scene.paths],
-        "white_level": max(source.white for source in scene.sources),
+        "white_level": scene.white,
         "date": scene.date,
         "near_buildings": provenance.settings["near_buildings"],
     }

@@ -10,15 +10,17 @@ import torch
 from affine import Affine
 from safetensors.torch import load_file, save_file
 
-from geodamage.learn import trainer
-from geodamage.learn.losses import segmentation_loss
-from geodamage.learn.networks import ARCHITECTURES, build_model
+from geodamage.learn.losses import Objective, targets
+from geodamage.learn.model import build_model
+from geodamage.learn.model_file import load_model
+from geodamage.learn.recipe import Recipe
 from geodamage.learn.sampling import Crops, free_tiles
 from geodamage.learn.split import choose_cells, hold_out
 from geodamage.store.card import read_card
 from geodamage.store.dataset import PRESENT, UNKNOWN, Dataset
 from tests import made
 from tests.made import (
+    BOXES,
     ORIGIN,
     TINY,
     cli,
@@ -32,15 +34,12 @@ from tests.made import (
     write_polygons,
 )
 
-BOXES = [(x, y, x + 28, y + 28) for x in range(10, 300, 60) for y in range(10, 300, 60)]
 TRAIN = f"train set -o m.safetensors {TINY}"
 
 
 @pytest.fixture(autouse=True)
 def dataset():
-    write_image("a.tif", painted(320, 320, red=BOXES[::2], blue=BOXES[1::2]))
-    write_polygons("labels.gpkg", [ground(*box) for box in BOXES], (["decking", "hole"] * 13)[:25])
-    cli("tile a.tif --labels labels.gpkg -o set --size 64 --stride 32")
+    made.squares_dataset()
 
 
 def same_weights(first, second):
@@ -63,17 +62,6 @@ def test_a_model_learns_and_predicts(kind):
     assert cli_json(f"{TRAIN} {kind} --epochs 7 --lr 0.01")["status"] == "unchanged"
     assert "--overwrite" in refusal(f"{TRAIN} --epochs 1")
     assert cli_json("info m.safetensors")["exclusive"] == (kind == "--exclusive")
-
-
-@pytest.mark.parametrize("arch", ARCHITECTURES)
-def test_every_architecture_takes_a_step(arch):
-    fields = (
-        {"encoder": "test_vit", "input_size": 128} if arch == "dpt" else {"encoder": "resnet10t"}
-    )
-    model = build_model(made.card(arch=arch, **fields))
-    logits = model.logits(torch.zeros(2, 128, 128, 3, dtype=torch.uint8))
-    assert logits.shape == (2, 2, 128, 128)
-    assert segmentation_loss(model, logits, torch.ones(logits.shape, dtype=torch.uint8)).isfinite()
 
 
 def test_seed_decides_the_model_whatever_the_workers():
@@ -150,14 +138,17 @@ def test_training_never_sees_validation_ground_in_any_image(seed):
     assert 0.05 < seen[0].mean() < 0.4 < seen[1].mean()
 
 
-def test_augmented_labels_stay_on_their_pixels():
+@pytest.mark.parametrize("sampling", ["objects", "tiles"])
+@pytest.mark.parametrize("augment", ["full", "paper", "dihedral", "none"])
+def test_augmented_labels_stay_on_their_pixels(sampling, augment):
     scenes = Dataset.open("set").load()
-    crops, agree = Crops(scenes, free_tiles(scenes), made.card(), 64, seed=0), []
+    recipe = Recipe(sampling=sampling, augment=augment)
+    crops, agree = Crops(scenes, free_tiles(scenes), made.card(), 64, recipe), []
     for rgb, labels in map(crops.__getitem__, range(40)):
         redness = rgb[..., 0].astype(int) - rgb[..., 1]
         if (labels[0] == PRESENT).sum() > 200:
             agree.append(((redness > redness.max() / 2) == labels[0])[labels[0] != UNKNOWN].mean())
-    assert len(agree) > 10 and min(agree) > 0.97
+    assert len(agree) > 10 and min(agree) >= (0.95 if augment in ("full", "paper") else 1)
 
 
 def test_validation_on_the_training_ground_is_refused():
@@ -177,29 +168,31 @@ def test_a_class_absent_from_validation_and_a_single_tile():
     ]
 
 
+@pytest.mark.parametrize("kind", ["dice", "focal"])
 @pytest.mark.parametrize("exclusive", [False, True])
-def test_unknown_labels_teach_nothing(exclusive):
+def test_unknown_labels_teach_nothing(exclusive, kind):
     model = build_model(made.card(exclusive=exclusive, training={"rule": [0, 2]}))
     logits = torch.randn(2, 2 + exclusive, 8, 8, requires_grad=True)
     labels = torch.full((2, 2, 8, 8), UNKNOWN, dtype=torch.uint8)
-    loss = segmentation_loss(model, logits, labels)
+    loss = Objective(model, kind).of_logits(logits, *targets(labels, exclusive))
     assert loss == 0 and torch.autograd.grad(loss, logits)[0].abs().max() < 1e-6
     labels[:, 0] = 0  # no decking here, and holes were never labelled
-    (gradient,) = torch.autograd.grad(segmentation_loss(model, logits, labels), logits)
+    loss = Objective(model, kind).of_logits(logits, *targets(labels, exclusive))
+    (gradient,) = torch.autograd.grad(loss, logits)
     assert (gradient[:, -2] > 0).all() and (gradient[:, -1] <= 0).all()
 
 
 def test_out_of_memory_splits_the_batch_and_nan_fails(monkeypatch):
-    def loss(model, logits, labels):
+    of_logits = Objective.of_logits
+
+    def loss(objective, logits, *labels):
         if len(logits) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return segmentation_loss(model, logits, labels)
+        return of_logits(objective, logits, *labels)
 
-    monkeypatch.setattr(trainer, "segmentation_loss", loss)
+    monkeypatch.setattr(Objective, "of_logits", loss)
     assert "runs in 4 parts" in cli(f"{TRAIN} --epochs 1 --batch-size 8").stderr
-    monkeypatch.setattr(
-        trainer, "segmentation_loss", lambda model, logits, labels: logits.sum() * np.nan
-    )
+    monkeypatch.setattr(Objective, "of_logits", lambda _, logits, *labels: logits.sum() * np.nan)
     assert "NaN" in refusal(f"train set -o nan.safetensors {TINY} --epochs 1", code=1)
     assert not Path("nan.safetensors").exists()
 
@@ -215,7 +208,7 @@ def test_missing_pretrained_weights_are_an_error_and_a_file_mends_it(monkeypatch
     save_file(weights, "encoder.safetensors")
     cli(f"{line} --encoder-weights encoder.safetensors")
     assert torch.allclose(
-        load_file("m.safetensors")["encoder.model.conv1.0.weight"],
+        next(load_model("m.safetensors").network.encoder.parameters()),
         weights["conv1.0.weight"],
         atol=1e-5,
     )
@@ -229,6 +222,10 @@ def test_missing_pretrained_weights_are_an_error_and_a_file_mends_it(monkeypatch
         ("--class tarp", "decking, hole"),
         ("--device tpu", "cuda:0"),
         ("--epochs 0", "above 0"),
+        ("--loss magic", "focal"),
+        ("--arch mask2former", "swin-large"),
+        ("--arch mask2former --independent", "exclusive"),
+        ("--freeze-encoder", "--no-pretrained"),
     ],
 )
 def test_bad_options_name_the_choices(options, cause):

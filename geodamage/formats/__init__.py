@@ -1,0 +1,1 @@
+"""Other people's files: public datasets, and ArcGIS."""

@@ -1,0 +1,47 @@
+"""A scene at a whole fraction of its size, each pixel the mean of a square of its own."""
+
+from collections import OrderedDict
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from affine import Affine
+
+from geodamage.geo.box import Box
+from geodamage.geo.mosaic import Pixels, blank, paint
+from geodamage.geo.scene import Scene
+
+CELL = 128
+# Shared by all scenes: 256 MB.
+KEPT_CELLS = 4096
+
+_kept: OrderedDict[tuple[str, int, Box], Pixels] = OrderedDict()
+
+
+class ReducedScene:
+    def __init__(self, scene: Scene, factor: int) -> None:
+        self.full, self.factor, self.key = scene, factor, scene.path + scene.stamp
+        self.grid = replace(
+            scene.grid,
+            transform=scene.grid.transform @ Affine.scale(factor),
+            width=-(-scene.grid.width // factor),
+            height=-(-scene.grid.height // factor),
+        )
+
+    def read(self, box: Box) -> Pixels:
+        pixels = blank(box)
+        for cell in (box & self.grid.box).cells(CELL):
+            key = (self.key, self.factor, cell)
+            _kept[key] = _kept.pop(key, None) or self._reduce(cell)
+            paint(pixels, box, _kept[key], cell)
+            if len(_kept) > KEPT_CELLS:
+                _kept.popitem(last=False)
+        return pixels
+
+    def _reduce(self, cell: Box) -> Pixels:
+        rgb, valid = self.full.read(Box(*(self.factor * side for side in cell)))
+        rgb, seen = (
+            cv2.resize(each, (CELL, CELL), interpolation=cv2.INTER_AREA)
+            for each in (rgb, valid.view(np.uint8) * np.uint8(255))
+        )
+        return rgb, seen == 255

@@ -1,0 +1,75 @@
+"""What decides a model, given its data: the default recipe, its presets, and the roof paper's."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from geodamage import defaults
+
+MASK2FORMER = "mask2former"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """None stands for what suits the device and the data."""
+
+    arch: str = "light-unet"
+    encoder: str = "convnext_tiny.fb_in22k"
+    classes: list[str] = field(default_factory=list)
+    exclusive: bool = False
+    pretrained: bool | str = True
+    freeze_encoder: bool = False
+    downsample: int | None = None
+    crop: int | None = None
+    batch_size: int | None = None
+    sampling: str = "objects"
+    augment: str = "full"
+    loss: str = "dice"
+    class_weights: bool = False
+    optimizer: str = "adamw"
+    lr: float = 1.5e-3
+    encoder_lr: float | None = 1.5e-4  # for a pretrained one; None is the same as `lr`
+    weight_decay: float = 0.05
+    schedule: str = "decay"
+    average: bool = True
+    monitor: str = "f1"
+    min_gain: float = 0.0
+    tune_thresholds: bool = True
+    val_share: float = 0.15
+    seed: int = 0
+
+
+Changes = dict[str, Any]
+
+PRESETS: dict[str, Changes] = {
+    "fast": {"encoder": "resnet18.a1_in1k", "lr": 2e-3, "encoder_lr": 6e-4},
+    defaults.PRESET: {},
+}
+SET_PREDICTION: Changes = {
+    "encoder": "swin-tiny",
+    "exclusive": True,
+    "lr": 2e-4,
+    "encoder_lr": 5e-5,
+}
+PAPER: Changes = {
+    "arch": MASK2FORMER, "encoder": "swin-large", "exclusive": True, "downsample": 1, "crop": 512,
+    "batch_size": 4, "sampling": "tiles", "augment": "paper", "lr": 1e-4, "encoder_lr": None,
+    "weight_decay": 0.01, "schedule": "constant", "average": False, "monitor": "loss",
+    "min_gain": 0.001, "tune_thresholds": False, "val_share": 0.1,
+}  # fmt: skip
+PAPER_EPOCHS, PAPER_PATIENCE = 100, 5
+
+
+def choose_recipe(name: str, preset: str, inherited: Changes, asked: Changes) -> Recipe:
+    """`inherited` comes from a model to start from, and `asked` from the options."""
+    asked = {key: value for key, value in asked.items() if value is not None}
+    arch = (inherited | asked).get("arch")
+    if name == "paper":
+        base = PAPER | {"class_weights": len(asked["classes"]) > 1}
+        if arch not in (None, MASK2FORMER):
+            base["encoder"] = PRESETS[preset].get("encoder", Recipe.encoder)
+    else:
+        base = SET_PREDICTION if arch == MASK2FORMER else PRESETS[preset]
+    usual = Recipe(**base | inherited)
+    if usual.encoder_lr is not None and "lr" in asked:
+        base = base | {"encoder_lr": usual.encoder_lr / usual.lr * asked["lr"]}
+    return Recipe(**base | inherited | asked)
