@@ -7,6 +7,7 @@ from geodamage.errors import GeodamageError, IncompleteError, InputError
 from geodamage.version import __version__
 
 if TYPE_CHECKING:
+    from geodamage.pipeline.assess import assess
     from geodamage.pipeline.evaluate import evaluate
     from geodamage.pipeline.export_onnx import export_onnx
     from geodamage.pipeline.import_masks import import_masks
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from geodamage.pipeline.predict import predict
     from geodamage.pipeline.prepare import prepare
     from geodamage.pipeline.preview import preview
+    from geodamage.pipeline.report import report
     from geodamage.pipeline.run import run
     from geodamage.pipeline.tile import tile
     from geodamage.pipeline.train import train
@@ -26,6 +28,7 @@ __all__ = [
     "IncompleteError",
     "InputError",
     "__version__",
+    "assess",
     "evaluate",
     "export_onnx",
     "import_masks",
@@ -35,6 +38,7 @@ __all__ = [
     "predict",
     "prepare",
     "preview",
+    "report",
     "run",
     "tile",
     "train",

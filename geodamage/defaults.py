@@ -25,3 +25,22 @@ DEVICE = "auto"
 PRECISION = "auto"
 PRECISIONS = ("auto", "fp32", "half", "int8")
 BLOCK_SIZE = 3072
+
+TITLE = "Damage report"
+# The settings of assess.
+ASSESSMENT = {
+    "min_observed_pct": 50,
+    "offset_m": 2,
+    "speck_m2": 0.1,
+    "minor_cover_pct": 2,
+    "moderate_cover_pct": 15,
+    "severe_cover_pct": 50,
+    "moderate_panels": 0.5,
+    "severe_panels": 3,
+    "destroyed_deck_pct": 25,
+    "graded_pct": 10,
+    "panel_m2": 2.97,
+    "waste_pct": 10,
+    "repairable_deck_pct": 50,
+    "flat_degrees": 5,
+}

@@ -21,7 +21,7 @@ COMMANDS = {
     for name, group in get_command(app).commands.items()
     for inner, command in getattr(group, "commands", {"": group}).items()
 }
-LAYERS = ["cli", "pipeline", "formats", "learn", "store", "geo"]
+LAYERS = ["cli", "pipeline", "reporting", "repair", "formats", "learn", "store", "geo"]
 # Runs the command line, and prints the modules it loaded and any use it made of the network.
 WATCHED = """
 import atexit, json, sys
@@ -130,6 +130,7 @@ def test_run_keeps_good_images_and_marks_success_last(model):
         "damage.gpkg",
         "manifest.json",
         "predictions",
+        "report",
     ]
     again = cli_json(f"run in --model {model} --min-area 2 -o out")
     assert again["images"][0]["status"] == "unchanged" and again["damage"]["polygons"]["hole"] == 0

@@ -21,6 +21,7 @@ PAIR_OPTIONS = {
     "class_map": "--class-map",
     "thresholds": "--threshold",
     "groups": "--group",
+    "settings": "--set",
 }
 
 

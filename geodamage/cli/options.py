@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from geodamage import defaults
+
 
 def option(flag: str, metavar: str, text: str) -> Any:
     return Option(flag, metavar=metavar, help=text)
@@ -53,9 +55,7 @@ Models = Annotated[
     list[str],
     option("--model", "MODEL", "A model file. Repeatable; models of one class are averaged."),
 ]
-Buildings = Annotated[
-    str | None, option("--buildings", "VECTOR", "Building footprints, for --near-buildings.")
-]
+Buildings = Annotated[str | None, option("--buildings", "VECTOR", "Building footprints.")]
 NearBuildings = Annotated[
     float | None, option("--near-buildings", "METRES", "Predict only this close to a footprint.")
 ]
@@ -95,6 +95,36 @@ REFERENCE = option("--reference", "VECTOR", "The true polygons.")
 MinF1 = Annotated[
     float | None, option("--min-f1", "X", "Exit with 1 if any class's total F1 is lower, or null.")
 ]
+
+Damage = Annotated[
+    str, Argument(metavar="DAMAGE", help="A damage file, or any polygons with --image.")
+]
+Review = Annotated[str | None, option("--review", "FILE", "Decisions saved from the report.")]
+Where = Annotated[
+    str | None, option("--where", "SQL", "List only these buildings, as in \"use = 'home'\".")
+]
+Dsm = Annotated[str | None, option("--dsm", "RASTER", "Surface heights, for each roof's slope.")]
+Pitch = Annotated[float | None, option("--pitch", "DEGREES", "One slope for all roofs.")]
+Zones = Annotated[str | None, option("--zones", "VECTOR", "Add up the buildings in each of these.")]
+GridSide = Annotated[float | None, option("--grid", "METRES", "Or in squares of this side.")]
+Population = Annotated[
+    str | None,
+    option(
+        "--population",
+        "FIELD",
+        "The people in a footprint or zone, if not population or residents.",
+    ),
+]
+Settings = Annotated[
+    list[str] | None,
+    option(
+        "--set",
+        "NAME=X",
+        "Change a rule. Repeatable. The defaults: "
+        + ", ".join(f"{name}={value}" for name, value in defaults.ASSESSMENT.items()),
+    ),
+]
+Title = Annotated[str, option("--title", "TEXT", "The report's heading.")]
 
 Threads = Annotated[int | None, option("--threads", "N", "Cores to use, if not all.")]
 Overwrite = Annotated[bool, switch("--overwrite", "Redo and replace existing outputs.")]

@@ -98,10 +98,19 @@ def _evaluate(result: Result) -> Iterator[str]:
     yield from _table(result["rows"]) if result["rows"] else ["Neither side has a polygon."]
 
 
+def _assess(result: Result) -> Iterator[str]:
+    yield f"{', '.join(dict.fromkeys([result['output'], *result['tables']]))}: {result['status']}"
+    for figures in (result["states"], result["totals"]):
+        yield ", ".join(f"{name} {round(value, 1):,}" for name, value in figures.items())
+    yield f"damage polygons on no building: {result['unassigned']:,}"
+
+
 def _run(result: Result) -> Iterator[str]:
     yield from _images(result)
     yield from _vectorize(result["damage"]) if result["damage"] else ()
     yield from _evaluate(result["accuracy"]) if result["accuracy"] else ()
+    yield from _assess(result["assessment"]) if result["assessment"] else ()
+    yield from [f"report: {result['report']}"] if result["report"] else ()
 
 
 def _facts(result: Result, indent: str = "") -> Iterator[str]:
@@ -127,6 +136,8 @@ SUMMARIES: dict[str, Any] = {
     "predict": _predict,
     "vectorize": _vectorize,
     "evaluate": _evaluate,
+    "assess": _assess,
+    "report": lambda result: [f"report: {result['page']}"],
     "run": _run,
     "preview": lambda result: [result["output"]],
     "info": _facts,

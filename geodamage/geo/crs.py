@@ -1,6 +1,7 @@
 """Coordinate systems, held as WKT text, and how their units relate to ground metres."""
 
 import math
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from geodamage.errors import InputError, require
 
 # UTM and national grids stay within this; Web Mercator is 0.67% off even at the equator.
 TRUE_SCALE_TOLERANCE = 0.005
+ZONE_AREA_TOLERANCE = 0.0021  # that of UTM, within a zone
 # Imagery with no georeference: x runs right and y up, from its top left corner.
 PIXELS_NAME = "Image pixels"
 PIXELS = f'LOCAL_CS["{PIXELS_NAME}",UNIT["pixel",1],AXIS["X",EAST],AXIS["Y",NORTH]]'
@@ -98,3 +100,24 @@ def metric_crs(crs: str, x: float, y: float) -> str:
     lon, lat = to_degrees(np.array([[x, y]]), crs)[0]
     zone = math.floor((lon + 180) / 6) % 60 + 1
     return parse_crs(f"EPSG:{(32600 if lat >= 0 else 32700) + zone}")
+
+
+def area_scale(crs: str, geometries: np.ndarray) -> np.ndarray:
+    """Ground area over mapped area at each geometry: 1, except well outside the CRS's own zone."""
+    scale, corners = np.ones(len(geometries)), shapely.bounds(geometries).reshape(-1, 4)[:, :2]
+    if (placed := np.isfinite(corners[:, 0])).any() and not is_pixels(crs):
+        cells, cell = np.unique(corners[placed] // 1000 @ (1, 1j), return_inverse=True)
+        sites = 1000 * np.column_stack([cells.real, cells.imag])
+        mapped = np.atleast_1d(
+            pyproj.Proj(_load(crs)).get_factors(*to_degrees(sites, crs).T).areal_scale
+        )
+        scale[placed] = np.where(abs(mapped - 1) < ZONE_AREA_TOLERANCE, 1, 1 / mapped)[cell]
+    return scale
+
+
+def metres_per_height_unit(crs: str, band_unit: str | None) -> float:
+    """By the band's unit, else the vertical CRS's, else that of the map."""
+    if named := re.search(r"f(ee|oo)?t|^m", (band_unit or "").lower()):
+        return 1.0 if named[0] == "m" else 0.3048
+    axes = _load(crs).axis_info
+    return 1.0 if len(axes) < 3 and _load(crs).is_geographic else axes[-1].unit_conversion_factor

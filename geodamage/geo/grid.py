@@ -64,6 +64,12 @@ class Grid:
         """In its `units`."""
         return math.sqrt(abs(self._ground_steps.determinant))
 
+    @property
+    def pixel_size(self) -> tuple[float, float]:
+        """The length of a step along a row, and down a column."""
+        a, b, _, d, e, _ = self._ground_steps[:6]
+        return math.hypot(a, d), math.hypot(b, e)
+
     def to_world(self, pixels: np.ndarray, crs: str | None = None) -> np.ndarray:
         return reproject_points(apply_affine(self.transform, pixels), self.crs, crs or self.crs)
 

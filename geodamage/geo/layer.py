@@ -79,7 +79,7 @@ class Layer:
             )
         geometries, feature = self._clean(shapely.from_wkb(wkb, on_invalid="fix"))
         if class_field and rule:
-            classes = self._classes(values[0], rule)[feature]
+            classes = self.classes_of(values[0], rule)[feature]
         else:
             classes = np.full(len(feature), rule and rule.only_class, object)
         part = np.arange(len(feature)) - np.searchsorted(feature, feature)
@@ -93,7 +93,7 @@ class Layer:
             return [rule.only_class] if rule.only_class else []
         with reading(self.path):
             read = pyogrio.raw.read(self.address, self.name, columns=[name], read_geometry=False)
-        return sorted(set(self._classes(read[3][0], rule)))
+        return sorted(set(self.classes_of(read[3][0], rule)))
 
     def class_field(self, rule: ClassRule) -> str | None:
         fields = {name.strip().casefold(): name for name in self.info["fields"]}
@@ -128,7 +128,7 @@ class Layer:
             f"{self} has no class field, so all its polygons are taken as {rule.only_class}."
         )
 
-    def _classes(self, values: np.ndarray, rule: ClassRule) -> np.ndarray:
+    def classes_of(self, values: np.ndarray, rule: ClassRule) -> np.ndarray:
         texts = [None if value != value else value for value in values.tolist()]  # NaN is null
         names = {text: rule.rename(text) for text in set(texts)}
         classes = np.array([names[text] for text in texts], object)

@@ -40,7 +40,10 @@ class VectorSource:
     _read: dict[Layer, Polygons] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, source: PathLike, rule: ClassRule | None = None) -> "VectorSource":
+    def open(
+        cls, source: PathLike, rule: ClassRule | None = None, prefer: str | None = None
+    ) -> "VectorSource":
+        """`prefer` names the layer to take from a file that has several."""
         path, wanted = str(source), None
         if not Path(path).exists() and Path(path.rpartition(":")[0] or path).exists():
             path, _, wanted = path.rpartition(":")
@@ -53,7 +56,9 @@ class VectorSource:
             names = ", ".join(layer.name for layer in layers)
             layers = [layer for layer in layers if _exact_key(layer.name) == _exact_key(wanted)]
             require(layers, f"{path} has no polygon layer named {wanted}. Its layers: {names}.")
-        elif {layer.name for layer in layers} == {"damage", "coverage"}:
+        elif not in_folder and (named := [x for x in layers if _exact_key(x.name) == prefer]):
+            layers = named
+        elif not in_folder and {layer.name for layer in layers} >= {"damage", "coverage"}:
             layers = [layer for layer in layers if layer.name == "damage"]
         return cls(path, layers, in_folder, rule)
 

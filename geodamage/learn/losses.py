@@ -24,7 +24,7 @@ def targets(labels: Tensor, exclusive: bool) -> tuple[Tensor, Tensor]:
 
 def inverse_shares(scenes: Sequence[LabelledScene], classes: Sequence[str]) -> list[float]:
     """Weights that give background and each class an equal say over all tiles."""
-    counts = np.array([sum(scene.pixels.get(name, 0) for scene in scenes) for name in classes])
+    counts = np.array([sum(np.sum(s.pixels.get(name, 0)) for s in scenes) for name in classes])
     total = sum(scene.record.tiles * scene.record.size**2 for scene in scenes)
     shares = np.append(1 - counts.sum() / total, counts / total).clip(1e-4)
     return (1 / shares / len(shares)).tolist()

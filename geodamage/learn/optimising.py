@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ from geodamage.learn.recipe import Recipe
 # The average reaches back over about this share of the steps so far.
 HORIZON = 0.1
 AVERAGE_EVERY = 4
+FIRST_LAYERS = 0.01  # of the weights
 
 
 def encoder_of(model: Model) -> nn.Module:
@@ -27,10 +29,13 @@ def _fixed(model: Model, recipe: Recipe) -> list[Tensor]:
         return list(encoder.parameters())
     if not recipe.pretrained or model.mean.device.type != "cpu":
         return []
-    # Large depthwise kernels are 1% of ConvNeXt, and on a CPU their gradients a third of a step.
+    # In ConvNeXt these are 2% of the weights, and on a CPU their gradients are half of a step.
     layers = (layer for layer in encoder.modules() if isinstance(layer, nn.Conv2d))
-    slow = (layer for layer in layers if layer.groups > 1 and layer.kernel_size[0] > 3)
-    return [parameter for layer in slow for parameter in layer.parameters()]
+    depthwise = (layer for layer in layers if layer.groups > 1 and layer.kernel_size[0] > 3)
+    weights = list(encoder.parameters())
+    sizes = np.cumsum([each.numel() for each in weights])
+    first = weights[: np.searchsorted(sizes, FIRST_LAYERS * sizes[-1])]
+    return first + [each for layer in depthwise for each in layer.parameters()]
 
 
 def new_optimiser(model: Model, recipe: Recipe) -> torch.optim.Optimizer:

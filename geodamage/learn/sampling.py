@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 
 import cv2
@@ -18,9 +18,9 @@ from geodamage.geo.raster import raster_session
 from geodamage.learn.augment import random_look, random_view, shift, warp
 from geodamage.learn.recipe import Recipe
 from geodamage.store.card import Card
-from geodamage.store.dataset import UNKNOWN, LabelledScene
+from geodamage.store.dataset import NOT, UNKNOWN, LabelledScene
 
-# Damage is rare, so this share of crops is placed on an object.
+# Damage is rare, so this share of crops is placed on an object, of each class alike.
 ON_OBJECT = 0.5
 TRIES = 8
 
@@ -29,7 +29,7 @@ _worker_session = ExitStack()
 
 
 def free_tiles(scenes: Sequence[LabelledScene]) -> np.ndarray:
-    """Rows of a scene's number and a box, for the tiles that are not mostly held out."""
+    """Rows of a scene's number and a tile's, for the tiles that are not mostly held out."""
     rows = []
     for number, scene in enumerate(scenes):
         free = np.ones(len(scene.tiles), bool)
@@ -40,7 +40,7 @@ def free_tiles(scenes: Sequence[LabelledScene]) -> np.ndarray:
                 for index in start + np.unique(held.query(outlines)[0]):
                     inside = Box(*scene.tiles[index].tolist()) & scene.scene.grid.box
                     free[index] = scene.held_out.runs(inside).area < 0.8 * inside.area
-        rows.append(np.insert(scene.tiles[free], 0, number, axis=1))
+        rows.append(np.insert(np.argwhere(free), 0, number, axis=1))
     found = np.vstack(rows)
     require(
         len(found),
@@ -64,21 +64,36 @@ class Crops(Dataset[Sample]):
             epoch, place = divmod(number, len(self.tiles))
             return self._draw(rng, _shuffled(len(self.tiles), self.recipe.seed, epoch)[place])
         for _ in range(TRIES):
-            rgb, labels = self._draw(rng, int(rng.integers(len(self.tiles))))
-            if (labels != UNKNOWN).any(0).mean() > 0.25:
+            row, name = int(rng.integers(len(self.tiles))), None
+            if self._holding and rng.random() < ON_OBJECT:
+                name = list(self._holding)[rng.integers(len(self._holding))]
+                row = rng.choice(self._holding[name])
+            rgb, labels = self._draw(rng, row, name)
+            enough = 0 if self.scenes[self.tiles[row, 0]].record.reviewed else 0.25
+            if (labels != UNKNOWN).any(0).mean() > enough:
                 break
         return rgb, labels
 
-    def _draw(self, rng: np.random.Generator, index: int) -> Sample:
-        number, *corners = self.tiles[index].tolist()
-        scene, tile, card = self.scenes[number], Box(*corners), self.card
+    @cached_property
+    def _holding(self) -> dict[str, np.ndarray]:
+        """For each class, the rows of `tiles` that show it."""
+        starts = np.cumsum([0, *(len(scene.tiles) for scene in self.scenes)])
+        places, found = starts[self.tiles[:, 0]] + self.tiles[:, 1], {}
+        for name in self.card.classes:
+            counts = [scene.pixels.get(name, np.zeros(len(scene.tiles))) for scene in self.scenes]
+            found[name] = np.flatnonzero(np.concatenate(counts)[places])
+        return {name: rows for name, rows in found.items() if len(rows)}
+
+    def _draw(self, rng: np.random.Generator, row: int, on_class: str | None = None) -> Sample:
+        scene, card = self.scenes[self.tiles[row, 0]], self.card
+        tile = Box(*scene.tiles[self.tiles[row, 1]].tolist())
         view = random_view(rng, self.recipe.augment, self.size)
         reach = cv2.perspectiveTransform(Box.square(0, 0, self.size).corners[None] - 0.5, view)[0]
         if self.recipe.sampling == "tiles":
             play = (tile.width / 2 - abs(reach).max(0)).clip(0)
             centre = tile.corners.mean(0) + rng.uniform(-play, play)
         else:
-            centre = self._centre(rng, scene, tile)
+            centre = self._centre(rng, scene, tile, on_class)
         centre = np.rint(centre) - 0.5  # a plain view then maps pixel centres to pixel centres
         box = Box.around(reach + centre).grow(2)
         rgb, valid, labels = scene.read(box, card.classes, tile)
@@ -89,15 +104,16 @@ class Crops(Dataset[Sample]):
         fill_gaps(rgb, warp(valid.view(np.uint8), view, self.size).view(bool), card.blank_colour)
         return rgb, np.stack([warp(plane, view, self.size) for plane in labels])
 
-    def _centre(self, rng: np.random.Generator, scene: LabelledScene, tile: Box) -> np.ndarray:
+    def _centre(
+        self, rng: np.random.Generator, scene: LabelledScene, tile: Box, on_class: str | None
+    ) -> np.ndarray:
         area = np.array(tile & scene.scene.grid.box, float)
         near = touching(scene.shapes.bounds, tile)
-        present = sorted(set(scene.object_classes[near]) & set(self.card.classes))
-        if not present or rng.random() >= ON_OBJECT:
+        if on_class or not scene.record.reviewed:  # or else any object, as nothing else is known
+            near = near[np.isin(scene.object_classes[near], [on_class, f"{NOT}{on_class}"])]
+        if not len(near):
             return rng.uniform(area[:2], area[2:])
-        bounds = scene.shapes.bounds[
-            rng.choice(near[scene.object_classes[near] == rng.choice(present)])
-        ]
+        bounds = scene.shapes.bounds[rng.choice(near)]
         point = rng.uniform(bounds[:2], bounds[2:]) + rng.uniform(-0.4, 0.4, 2) * self.size
         return point.clip(area[:2], area[2:])
 

@@ -7,6 +7,7 @@ from geodamage.geo.scene import Scene
 
 if TYPE_CHECKING:
     from geodamage.geo.vectors import VectorSource
+    from geodamage.pipeline.reviewed import ReviewedLabels
 
 
 def open_areas(source: PathLike | None) -> "VectorSource | None":
@@ -21,5 +22,5 @@ def clip(scene: Scene, boundary: "VectorSource | None") -> Scene:
     return scene.clipped(boundary.for_image(scene.name, scene.grid) if boundary else None)
 
 
-def stamps(scene: Scene, *sources: "VectorSource | None") -> list[str]:
+def stamps(scene: Scene, *sources: "VectorSource | ReviewedLabels | None") -> list[str]:
     return [scene.stamp, *(source.stamp_for(scene.name) for source in sources if source)]

@@ -1,7 +1,7 @@
 """`evaluate`: polygons against a reference, pixel by pixel."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +14,7 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import open_areas
 from geodamage.pipeline.outcomes import write_outcomes
-from geodamage.pipeline.scoring import Counts, count
+from geodamage.pipeline.scoring import Counts, Subject, Tallies, counts_of, tally
 from geodamage.pipeline.subjects import gather_subjects
 from geodamage.progress import progress_bar
 from geodamage.store.accuracy import TABLE_SUFFIXES, write_accuracy
@@ -82,14 +82,10 @@ def evaluate(
     with raster_session(threads=4):
         subjects, unscored = gather_subjects(ours, theirs, areas, images, mosaic, classes)
         members = _members(groups or {}, [subject.name for subject in subjects])
-        counts: dict[str, dict[str, Counts]] = defaultdict(dict)
         with progress_bar("evaluate", sum(subject.grid.box.area for subject in subjects)) as bar:
-            for subject in subjects:
-                for name, found in count(subject, bar.update).items():
-                    counts[name][subject.name] = counts[name].get(subject.name, Counts()) + found
+            tables = accuracy_tables(subjects, (tally(s, bar.update) for s in subjects), members)
         if errors is not None:
             write_outcomes(Path(errors), subjects, provenance(errors), overwrite)
-    tables = [_class_rows(name, by_image, members) for name, by_image in counts.items()]
     rows = [row for table in tables for row in table]
     if output is not None:
         write_accuracy(Path(output), rows, provenance(output), overwrite)
@@ -114,6 +110,17 @@ def _members(groups: Mapping[str, Sequence[str]], images: Sequence[str]) -> dict
             )
             members.setdefault(group, set()).update(found)
     return members
+
+
+def accuracy_tables(
+    subjects: Sequence[Subject], tallies: Iterable[Tallies], members: Mapping[str, set[str]]
+) -> list[list[dict[str, Any]]]:
+    """For each class, a row per image and group, and last the total."""
+    counts: dict[str, dict[str, Counts]] = defaultdict(lambda: defaultdict(Counts))
+    for subject, by_class in zip(subjects, tallies, strict=True):
+        for name, sides in by_class.items():
+            counts[name][subject.name] += counts_of(*sides)
+    return [_class_rows(name, by_image, members) for name, by_image in counts.items()]
 
 
 def _class_rows(

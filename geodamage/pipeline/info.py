@@ -16,6 +16,7 @@ from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import open_raster, raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import SUFFIXES, VectorSource
+from geodamage.store.assessment import read_summary
 from geodamage.store.card import read_card
 from geodamage.store.damage import damage_layer, damage_totals, is_damage_file, read_coverage
 from geodamage.store.dataset import Dataset
@@ -49,6 +50,10 @@ def _describe(path: str) -> Facts:
     if suffix == ".safetensors":
         return _model(path)
     if suffix in SUFFIXES and file.name != MANIFEST:
+        if summary := read_summary(path):
+            return {"kind": "assessment"} | {
+                k: summary[k] for k in ("states", "totals", "settings")
+            }
         return _damage(path) if is_damage_file(path) else _vectors(path)
     if file.is_dir() or file.name == MANIFEST:
         return _folder(file if file.is_dir() else file.parent)

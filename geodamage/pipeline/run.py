@@ -1,4 +1,4 @@
-"""`run`: imagery and models in, polygons out."""
+"""`run`: imagery and models in; polygons, a repair list and a report out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
+from geodamage.pipeline.assess import Assessing, AssessResult
 from geodamage.pipeline.batch import (
     BatchResult,
     Outcome,
@@ -20,10 +21,17 @@ from geodamage.pipeline.batch import (
 )
 from geodamage.pipeline.evaluate import Accuracy, evaluate
 from geodamage.pipeline.predict import predict
+from geodamage.pipeline.report import report
+from geodamage.pipeline.survey import SurveyFiles
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
+from geodamage.repair.rules import OUTLINES, Roles
+from geodamage.store.assessment import TABLE_SUFFIXES
 from geodamage.store.card import read_card
 from geodamage.store.prediction import Prediction
+from geodamage.store.review import Review
 from geodamage.store.staging import MANIFEST, refuse_inputs
+
+ASSESSED = "buildings.gpkg"
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class RunResult:
     images: list[Outcome]
     damage: VectorizeResult | None = None
     accuracy: Accuracy | None = None
+    assessment: AssessResult | None = None
+    report: str | None = None  # its page
 
 
 def run(
@@ -42,6 +52,15 @@ def run(
     boundary: PathLike | None = None,
     buildings: PathLike | None = None,
     near_buildings: float | None = None,
+    review: PathLike | None = None,
+    where: str | None = None,
+    dsm: PathLike | None = None,
+    pitch: float | None = None,
+    zones: PathLike | None = None,
+    grid: float | None = None,
+    population: str | None = None,
+    settings: Mapping[str, float | str] | None = None,
+    title: str = defaults.TITLE,
     reference: PathLike | None = None,
     class_field: str | None = None,
     class_map: Mapping[str, str] | None = None,
@@ -62,7 +81,10 @@ def run(
     threads: int | None = None,
     overwrite: bool = False,
 ) -> RunResult:
-    """Predict and vectorize into one folder, and with a `reference` evaluate too."""
+    """Predict, vectorize and report into one folder.
+
+    With `buildings` it assesses too, and with a `reference` it evaluates.
+    """
     folder, models = Path(output), as_list(models)
     damage, table = folder / "damage.gpkg", folder / "accuracy.csv"
     # Whatever a later step would refuse is refused now, and not after hours of prediction.
@@ -70,49 +92,89 @@ def run(
         min_f1 is None or (reference and 0 <= min_f1 <= 1),
         "--min-f1 needs --reference, and a value from 0 to 1.",
     )
-    check_settings(
-        [name for model in models for name in read_card(model).classes], min_area, thresholds
-    )
+    classes = list(dict.fromkeys(name for model in models for name in read_card(model).classes))
+    check_settings(classes, min_area, thresholds)
     if dst_crs:
         parse_crs(dst_crs)
+    if review is not None:
+        Review.open(review)
+    repair = (where, dsm, pitch, zones, grid, population, settings)
+    assessing = _assessing(buildings, classes, repair)
     vectors = [
         VectorSource.open(each) for each in (boundary, buildings, reference) if each is not None
     ]
     if reference is not None and vectors[-1].is_shared:
         vectors[-1].layers[0].class_field(ClassRule(class_field))
-    refuse_inputs([damage], [file for each in vectors for file in each.files])
+    outputs = [damage, *[folder / ASSESSED] * bool(assessing)]
+    refuse_inputs(outputs, [file for each in vectors for file in each.files])
     had_table = table.exists() and (folder / "predictions").exists()
     claim_folder(folder, "run", overwrite)
 
     (folder / MANIFEST).unlink(missing_ok=True)
     try:
         predicted = predict(
-            images, folder / "predictions", models=models, boundary=boundary, buildings=buildings,
-            near_buildings=near_buildings, mosaic=mosaic, size=size, padding=padding, recipe=recipe,
-            adapt=adapt, tta=tta, device=device, precision=precision, block_size=block_size,
-            scheduler=scheduler, threads=threads, overwrite=overwrite,
+            images, folder / "predictions", models=models, boundary=boundary,
+            buildings=None if near_buildings is None else buildings, near_buildings=near_buildings,
+            mosaic=mosaic, size=size, padding=padding, recipe=recipe, adapt=adapt, tta=tta,
+            device=device, precision=precision, block_size=block_size, scheduler=scheduler,
+            threads=threads, overwrite=overwrite,
         )  # fmt: skip
     except IncompleteError as error:
         predicted = error.result
     assert isinstance(predicted, BatchResult)
     result = RunResult(str(folder), predicted.images)
-    if predicted.files:
-        with raster_session():
-            files = [Prediction.open(path) for path in predicted.files]
+    if not predicted.files:
+        require_success(result.images, result)
+    with raster_session(threads=4):
+        files = [Prediction.open(path) for path in predicted.files]
         choices = (min_area, thresholds, dst_crs, threads, overwrite)
         written = write_damage(files, [folder / "predictions"], damage, *choices, any_settings=True)
-        result = replace(result, damage=written)
-        if had_table and written.status == "written":
+        if had_table and written.status != "unchanged":
             table.unlink()  # it scored the earlier polygons
+        assessed = assessing and _assess(assessing, damage, review, overwrite)
+    complete = all(outcome.status != "failed" for outcome in result.images)
+    truth = {"reference": reference, "class_field": class_field, "class_map": class_map}
+    page = report(
+        damage, folder / "report", buildings=assessed and assessed.output, review=review,
+        title=title, threads=threads, overwrite=overwrite, **truth if complete else {},  # type: ignore[arg-type]
+    ).page  # fmt: skip
+    result = replace(result, damage=written, assessment=assessed, report=page)
     require_success(result.images, result)
     if reference is not None:
         try:
             accuracy = evaluate(
-                damage, table, reference=reference, class_field=class_field, class_map=class_map,
-                min_f1=min_f1, overwrite=overwrite or had_table,
-            )  # fmt: skip
+                damage,
+                table,
+                **truth,
+                min_f1=min_f1,
+                overwrite=overwrite or had_table,  # type: ignore[arg-type]
+            )
         except IncompleteError as error:
             raise IncompleteError(str(error), replace(result, accuracy=error.result)) from None
         result = replace(result, accuracy=accuracy)
     write_manifest(folder, "run", result.images)
     return result
+
+
+def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) -> Assessing | None:
+    """None without footprints, or if the models only outline buildings."""
+    if buildings is None or set(classes) <= set(OUTLINES):
+        require(
+            all(choice is None for choice in repair),
+            "--where, --dsm, --pitch, --zones, --grid, --population and --set need --buildings, "
+            "and a model of damage.",
+        )
+        return None
+    Roles.of(classes, (), (), ())
+    with raster_session():
+        return Assessing.open(buildings, *repair)
+
+
+def _assess(job: Assessing, damage: Path, review: PathLike | None, overwrite: bool) -> AssessResult:
+    output = damage.with_name(ASSESSED)
+    tables = [output.with_suffix(suffix) for suffix in TABLE_SUFFIXES]
+    files, roles = (
+        SurveyFiles.open(damage, (), None, review),
+        {"only": (), "holes": (), "grades": ()},
+    )
+    return job.write(files, [damage], roles, output, tables, overwrite, any_settings=True)

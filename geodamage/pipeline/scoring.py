@@ -118,32 +118,42 @@ class Tally:
         self.areas.append(side.areas(other))
         self.overlaps.append(np.unique(side.overlaps, axis=0))
 
-    def totals(self) -> tuple[int, int, int, int]:
-        """Pixels shared and not shared, then objects matched and not matched."""
+    def _objects(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each one's first polygon, its pixels, and those that the other side has too."""
         ids, pixels, shared = np.vstack(self.areas).T
         known, polygon = np.unique(ids, return_inverse=True)
-        group = connected_groups(len(known), np.searchsorted(known, np.vstack(self.overlaps)))[
-            polygon
-        ]
-        size, hits = np.bincount(group, pixels), np.bincount(group, shared)
-        matched = int(((hits >= OBJECT_OVERLAP * size) & (size > 0)).sum())
-        return (
-            int(shared.sum()),
-            int((pixels - shared).sum()),
-            matched,
-            int((size > 0).sum()) - matched,
-        )
+        pairs = np.searchsorted(known, np.vstack(self.overlaps))
+        group = connected_groups(len(known), pairs)[polygon]
+        size, hits = (np.bincount(group, each, len(known)) for each in (pixels, shared))
+        return known[size > 0], size[size > 0], hits[size > 0]
+
+    def totals(self) -> tuple[int, int, int, int]:
+        """Pixels shared and not shared, then objects matched and not matched."""
+        _, size, hits = self._objects()
+        matched = int((hits >= OBJECT_OVERLAP * size).sum())
+        return int(hits.sum()), int((size - hits).sum()), matched, len(size) - matched
+
+    def worst(self, count: int) -> list[tuple[float, int]]:
+        """Of the objects not matched, those with the most wrong pixels: the pixels, and the id."""
+        ids, size, hits = self._objects()
+        wrong = np.column_stack([size - hits, np.arange(len(ids))])[hits < OBJECT_OVERLAP * size]
+        return [(pixels, ids[int(at)]) for pixels, at in sorted(wrong.tolist())[::-1][:count]]
 
 
-def count(subject: Subject, on_block: Callable[[int], object]) -> dict[str, Counts]:
+# For each class, the predicted side and the reference.
+Tallies = dict[str, tuple[Tally, Tally]]
+
+
+def tally(subject: Subject, on_block: Callable[[int], object]) -> Tallies:
     tallies = {name: (Tally(), Tally()) for name in subject.classes}
     for block in subject.grid.box.split(BLOCK):
         for name, predicted, reference in subject.compare(block):
             tallies[name][0].add(predicted, reference)
             tallies[name][1].add(reference, predicted)
         on_block(block.area)
-    counts = {}
-    for name, (ours, theirs) in tallies.items():
-        (tp, fp, _, false), (_, fn, found, missed) = ours.totals(), theirs.totals()
-        counts[name] = Counts(tp, fp, fn, found, missed, false)
-    return counts
+    return tallies
+
+
+def counts_of(ours: Tally, theirs: Tally) -> Counts:
+    (tp, fp, _, false), (_, fn, found, missed) = ours.totals(), theirs.totals()
+    return Counts(tp, fp, fn, found, missed, false)

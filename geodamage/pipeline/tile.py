@@ -1,7 +1,7 @@
 """`tile`: imagery and labels into a dataset."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,11 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
+from geodamage.pipeline.reviewed import ReviewedLabels
 from geodamage.pipeline.tile_scene import SceneLabels, write_scene
 from geodamage.pipeline.tiling import TileRule
 from geodamage.progress import log
-from geodamage.store.dataset import RECORD, Dataset, SceneRecord
+from geodamage.store.dataset import NOT, RECORD, Dataset, SceneRecord
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import MANIFEST, read_json, refuse_inputs
 
@@ -45,6 +46,7 @@ def tile(
     output: PathLike,
     *,
     labels: PathLike,
+    review: PathLike | None = None,
     classes: Sequence[str] = (),
     class_field: str | None = None,
     class_map: Mapping[str, str] | None = None,
@@ -61,8 +63,21 @@ def tile(
     threads: int | None = None,
     overwrite: bool = False,
 ) -> TileResult:
-    """Make or extend a dataset. `boundary` is the ground that was fully labelled."""
+    """Make or extend a dataset. `boundary` is the ground that was fully labelled.
+
+    With `review`, `labels` is the damage file that was reviewed, and only decided polygons teach.
+    """
     rule = _tile_rule(recipe, size, stride, min_overlap, background, seed)
+    reviewed = None
+    if review is not None:
+        require(
+            not (rule.paper or background or min_overlap),
+            "--review cannot go with --recipe paper, --background or --min-overlap.",
+        )
+        rule = replace(rule, background=0.0, reviewed=True)
+        reviewed = ReviewedLabels.open(
+            labels, images, mosaic, review, classes, class_field, class_map
+        )
     folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
     source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
     refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
@@ -75,6 +90,7 @@ def tile(
 
     with raster_session():
         tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite, len(found))
+        tiler.reviewed = reviewed
         tiler.records = {scene.name: scene for scene in extended.scenes} if extended else {}
         opened = each_image(found, tiler.open)
         if not tiler.inputs:
@@ -116,19 +132,23 @@ class _Tiler:
     threads: int
     overwrite: bool
     images: int
+    reviewed: ReviewedLabels | None = None
     inputs: dict[str, tuple[Scene, Polygons]] = field(default_factory=dict)
     records: dict[str, SceneRecord] = field(default_factory=dict)
 
     def open(self, image: Image) -> Outcome:
         scene = Scene.open(*image)
-        self.inputs[image.name] = scene, self.labels.for_image(image.name, scene.grid)
+        self.inputs[image.name] = (
+            scene,
+            (self.reviewed or self.labels).for_image(image.name, scene.grid),
+        )
         return Outcome(image.name, "planned")
 
     def write(self, image: Image, settings: dict[str, Any]) -> Outcome:
         scene, classes = self.inputs[image.name][0], settings["classes"]
         scene = clip(scene.at(settings["resolution"]), self.boundary)
         named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
-        state = stamps(scene, self.labels, self.boundary)
+        state = stamps(scene, self.labels, self.boundary, self.reviewed)
         provenance = Provenance.of("tile", self.folder / MANIFEST, named, settings, state)
         if earlier := self.records.get(image.name):
             stored = Provenance(**earlier.provenance)
@@ -192,7 +212,9 @@ def _tile_rule(
 
 
 def _class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathLike) -> list[str]:
-    present = sorted({name for layer in layers for name in layer.names} - {IGNORE})
+    present = sorted(
+        {name.removeprefix(NOT) for layer in layers for name in layer.names} - {IGNORE}
+    )
     names = list(dict.fromkeys(map(class_name, asked))) or present
     listed = ", ".join(present[:MAX_CLASSES]) or "none"
     missing = [name for name in names if name not in present]
@@ -256,5 +278,5 @@ def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -
             "Check that the labels lie on valid imagery "
             "inside the boundary, or lower --size or --min-overlap."
         )
-    if empty := [name for name in names if not result.objects.get(name)]:
+    if empty := [name for name in names if not {name, NOT + name} & set(result.objects)]:
         log.warning(f"No polygon of class {', '.join(empty)} lies on these images.")

@@ -21,7 +21,7 @@ from geodamage.geo.shapes import Shapes
 from geodamage.pipeline.tiling import TileRule, choose_tiles
 from geodamage.progress import progress_bar
 from geodamage.store import geotiff
-from geodamage.store.dataset import IMAGE, RECORD, SceneRecord, write_labels
+from geodamage.store.dataset import IMAGE, NOT, RECORD, SceneRecord, write_labels
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import staged, write_json
 
@@ -42,11 +42,14 @@ class SceneLabels:
     def of(
         cls, scene: Scene, objects: Polygons, classes: Sequence[str], rule: TileRule
     ) -> "SceneLabels":
-        objects = objects[np.isin(objects.classes, [*classes, IGNORE])]
+        objects = objects[
+            np.isin(objects.classes, [*classes, *(NOT + name for name in classes), IGNORE])
+        ]
         labelled, background = choose_tiles(
             scene, objects.geometries[objects.classes != IGNORE], rule
         )
-        shapes = {name: Shapes.of(objects.of_class(name).geometries) for name in classes}
+        about = {name: np.isin(objects.classes, [name, NOT + name]) for name in classes}
+        shapes = {name: Shapes.of(objects.geometries[rows]) for name, rows in about.items()}
         wkb = shapely.to_wkb(scene.grid.polygons_to_world(objects.geometries))
         return cls(shapes, wkb, objects.classes, np.vstack([labelled, background]), len(labelled))
 
@@ -84,6 +87,7 @@ def write_scene(
             background_tiles=int((keep & ~has_object).sum()),
             objects=dict(sorted(Counter(labels.classes).items())),
             provenance=asdict(provenance),
+            reviewed=rule.reviewed,
         )
         write_json(draft / RECORD, asdict(record))
 

@@ -28,6 +28,7 @@ class TileRule:
     background: float
     paper: bool
     seed: int
+    reviewed: bool = False  # only its objects are labelled, and no ground around them
 
 
 @dataclass(frozen=True)

@@ -190,6 +190,11 @@ def _require_trainable(recipe: Recipe, sets: Sequence[Dataset]) -> None:
     for each in sets if recipe.arch == MASK2FORMER else ():
         for scene in each.scenes:
             require(
+                len(recipe.classes) == 1 or not scene.reviewed,
+                f"{each.path} holds decisions on one class at a time, and Mask2Former's loss needs "
+                "every class. Train a model per class, with --class.",
+            )
+            require(
                 set(recipe.classes) <= set(scene.classes),
                 f"{scene.name} in {each.path} is labelled only for {', '.join(scene.classes)}, and "
                 "Mask2Former's loss needs every class. Train a model per class, with --class.",

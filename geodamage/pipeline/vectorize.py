@@ -64,7 +64,8 @@ def write_damage(
     overwrite: bool,
     any_settings: bool = False,
 ) -> VectorizeResult:
-    """With `any_settings`, an unedited earlier result is replaced whatever made it."""
+    """With `any_settings`, an unedited earlier result is replaced whatever made it, and an
+    edited one of this very job is kept."""
     geopackage.require_suffix(path, ".gpkg")
     _require_distinct(files)
     classes = list(dict.fromkeys(name for file in files for name in file.classes))
@@ -76,8 +77,12 @@ def write_damage(
     )
     refuse_inputs([path], [file.raster.path for file in files])
     overwrite |= any_settings and geopackage.is_outdated(path, (DAMAGE, COVERAGE), provenance)
-    unchanged = geopackage.is_current(path, (DAMAGE, COVERAGE), provenance, overwrite)
-    if not unchanged:
+    if any_settings and not overwrite and geopackage.is_edited_result(path, DAMAGE, provenance):
+        status = "edited"
+    elif geopackage.is_current(path, (DAMAGE, COVERAGE), provenance, overwrite):
+        status = "unchanged"
+    else:
+        status = "written"
         workers = Workers(thread_count(threads))
         strips = 2 * BLOCK * max(file.raster.strip_row_bytes for file in files)
         with (
@@ -90,9 +95,7 @@ def write_damage(
             )
     counts, areas = damage_totals(path, classes)
     images = list(dict.fromkeys(file.name for file in files))
-    return VectorizeResult(
-        str(path), "unchanged" if unchanged else "written", crs_name(crs), images, counts, areas
-    )
+    return VectorizeResult(str(path), status, crs_name(crs), images, counts, areas)
 
 
 def check_settings(

@@ -10,7 +10,7 @@ import numpy as np
 from geodamage.store import geopackage
 from geodamage.store.provenance import Provenance, exists_error
 from geodamage.store.staging import staged
-from geodamage.store.table import csv_bytes
+from geodamage.store.table import csv_bytes, require_replaceable
 
 TABLE = "accuracy"
 TABLE_SUFFIXES = (".csv", ".gpkg", ".gdb")
@@ -38,9 +38,8 @@ def _columns(rows: Rows, counts: type) -> dict[str, np.ndarray]:
 
 
 def _write_csv(path: Path, rows: Rows, overwrite: bool) -> None:
-    content = csv_bytes(COLUMNS, rows)
-    if path.exists() and not overwrite and path.read_bytes() != content:
-        raise exists_error(path, "holds other figures")
+    content = csv_bytes(COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+    require_replaceable(path, content, overwrite)
     with staged(path) as draft:
         draft.write_bytes(content)
 

@@ -12,12 +12,12 @@ import pyogrio
 import shapely
 from affine import Affine
 
-from geodamage.geo.crs import is_pixels, reproject, same_crs
+from geodamage.geo.crs import area_scale, is_pixels, metric_crs, reproject, same_crs
 from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid, known
-from geodamage.geo.layer import Layer, polygon_layers
+from geodamage.geo.layer import ClassRule, Layer, polygon_layers
 from geodamage.geo.trace import Regions
-from geodamage.store.geopackage import BatchedLayer, PackageWriter, read_only
+from geodamage.store.geopackage import BatchedLayer, PackageWriter, read_only, unedited
 from geodamage.store.provenance import require_format
 from geodamage.store.styles import categorised_style, class_colours, outline_style
 
@@ -118,13 +118,21 @@ def _mix(values: np.ndarray) -> np.ndarray:
 def damage_totals(
     path: Path, classes: Sequence[str]
 ) -> tuple[dict[str, int], dict[str, float | None]]:
-    """The number and area of each class's polygons."""
-    query = f"SELECT class, count(*), sum(area_m2) FROM {DAMAGE} GROUP BY class"
-    nothing = None if is_pixels(damage_layer(str(path)).crs) else 0.0
-    with closing(read_only(path)) as database:
-        rows = [(name, 0, nothing) for name in classes] + database.execute(query).fetchall()
-    counts = {name: count for name, count, _ in rows}
-    return counts, {name: known(area, 4) for name, _, area in rows}
+    """The number and area of each class's polygons. An editor leaves their stored areas stale."""
+    layer = damage_layer(str(path))
+    if unedited(path, DAMAGE):
+        query = f"SELECT class, count(*), total(area_m2) FROM {DAMAGE} GROUP BY class"
+        with closing(read_only(path)) as database:
+            rows = database.execute(query).fetchall()
+    else:
+        grid, found = read_coverage(str(path))[0].grid, layer.read(ClassRule())
+        crs = metric_crs(grid.crs, *grid.centre)
+        placed = reproject(found.geometries, found.crs, crs)
+        areas = shapely.area(placed) * area_scale(crs, placed)
+        rows = [(n, len(found.of_class(n)), areas[found.classes == n].sum()) for n in found.names]
+    rows = [(name, 0, 0.0) for name in classes] + rows
+    sizes = {name: None if is_pixels(layer.crs) else known(area, 4) for name, _, area in rows}
+    return {name: count for name, count, _ in rows}, sizes
 
 
 def is_damage_file(path: str) -> bool:

@@ -28,6 +28,7 @@ FORMAT, FORMAT_VERSION = "geodamage-dataset", 1
 IMAGE, LABELS, RECORD = "image.tif", "labels.gpkg", "scene.json"
 ABSENT, PRESENT, UNKNOWN = 0, 1, 255
 BATCH = 10_000
+NOT = "not: "  # before a class, it marks an object that a reviewer rejected
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class SceneRecord:
     background_tiles: int
     objects: dict[str, int]
     provenance: dict[str, Any]
+    reviewed: bool = False  # ground under no object is unknown, and not background
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ class LabelledScene:
     objects: np.ndarray  # polygons, in pixels
     object_classes: np.ndarray
     shapes: Shapes
-    pixels: dict[str, int]  # of each class, over all tiles
+    pixels: dict[str, np.ndarray]  # of each class, in each tile
     held_out: Shapes | None = None
 
     @classmethod
@@ -165,7 +167,7 @@ class LabelledScene:
         tiles, counts = _read_tiles(dataset, record)
         *_, wkb, (classes,) = pyogrio.raw.read(folder / LABELS, "objects")
         objects = scene.grid.polygons_to_pixels(shapely.from_wkb(wkb), scene.grid.crs)
-        pixels = dict(zip(record.classes, counts.sum(1).tolist(), strict=True))
+        pixels = dict(zip(record.classes, counts, strict=True))
         return cls(record, scene, tiles, objects, classes, Shapes.of(objects), pixels)
 
     def reduced(self, factor: int) -> "LabelledScene":
@@ -207,5 +209,8 @@ class LabelledScene:
                 plane[:] = self.shapes.mask(box, near[(names == name) & drawn])
                 if self.record.cut_objects == "unknown" and not drawn.all():
                     plane[self.shapes.mask(box, near[names == name]) & (plane == ABSENT)] = UNKNOWN
+                if self.record.reviewed:
+                    rejected = self.shapes.mask(box, near[names == NOT + name])
+                    plane[(plane == ABSENT) & ~rejected] = UNKNOWN
                 np.copyto(plane, np.uint8(UNKNOWN), where=unknown)
         return rgb, valid, labels

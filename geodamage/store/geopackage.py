@@ -19,6 +19,7 @@ from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import staged, write_error
 
 WRITTEN = "GEODAMAGE_WRITTEN"
+REGISTERS = ("extensions", "geometry_columns", "metadata_reference", "ogr_contents", "contents")
 BATCH_POINTS = 500_000
 
 
@@ -32,19 +33,29 @@ def layer_names(path: Path) -> list[str]:
 
 def is_current(path: Path, layers: Sequence[str], provenance: Provenance, overwrite: bool) -> bool:
     present = [name for name in layer_names(path) if name.casefold() in layers]
-    states = [provenance.is_current(path, _unedited(path, name), overwrite) for name in present]
+    states = [provenance.is_current(path, unedited(path, name), overwrite) for name in present]
     return len(present) == len(layers) and all(states)
 
 
 def is_outdated(path: Path, layers: Sequence[str], provenance: Provenance) -> bool:
     """Whether the layers are as geodamage wrote them, but for another job."""
-    stored = [_unedited(path, name) for name in layer_names(path) if name in layers]
+    stored = [unedited(path, name) for name in layer_names(path) if name in layers]
     return all(each is not None and each != provenance for each in stored)
 
 
-def _unedited(path: Path, layer: str) -> Provenance | None:
+def is_edited_result(path: Path, layer: str, provenance: Provenance) -> bool:
+    """Whether this very job made the layer, and someone has changed it since."""
+    made = layer in layer_names(path) and Provenance.parse(_tags(path, layer).get(TAG))
+    return made == provenance and not unedited(path, layer)
+
+
+def _tags(path: Path, layer: str) -> dict[str, str]:
+    return pyogrio.read_info(path, layer=layer)["layer_metadata"] or {}
+
+
+def unedited(path: Path, layer: str) -> Provenance | None:
     """The layer's provenance, unless someone has changed the layer since."""
-    tags = pyogrio.read_info(path, layer=layer)["layer_metadata"] or {}
+    tags = _tags(path, layer)
     with closing(read_only(path)) as database:
         query = "SELECT last_change FROM gpkg_contents WHERE table_name = ?"
         changed = database.execute(query, [layer]).fetchone()
@@ -92,6 +103,15 @@ class PackageWriter:
         options |= {"layer_metadata": self.tags, "dataset_options": {"VERSION": "1.2"}}
         write_layer(self.path, layer, *content, driver="GPKG", **options)
         self.layers.append(layer)
+
+    def remove(self, layer: str) -> None:
+        """Drop a layer of an earlier result, unless someone has edited it."""
+        if layer in layer_names(self.path) and unedited(self.path, layer):
+            with closing(sqlite3.connect(self.path)) as database, database:
+                for table in (layer, f"rtree_{layer}_geom"):
+                    database.execute(f'DROP TABLE IF EXISTS "{table}"')
+                for table in REGISTERS:
+                    database.execute(f"DELETE FROM gpkg_{table} WHERE table_name = ?", [layer])
 
     def add_style(self, layer: str, qml: str) -> None:
         """Embed a QGIS style, as the default unless the user has saved one."""

@@ -13,7 +13,7 @@ from geodamage.store.table import csv_bytes
 
 def write_history(table: Path, plot: Path, rows: Sequence[dict[str, Any]], best_epoch: int) -> None:
     with staged(table) as draft:
-        draft.write_bytes(csv_bytes(list(rows[0]), rows))
+        draft.write_bytes(csv_bytes(rows[0], (row.values() for row in rows)))
     figure = Figure((9, 3.4), layout="constrained")
     losses, scores = figure.subplots(1, 2)
     per_class = {

@@ -56,7 +56,7 @@ def write_error(path: Path, cause: object) -> GeodamageError:
 
 
 def _commit(new: Path, path: Path) -> None:
-    for file in new.rglob("*") if new.is_dir() else [new]:
+    for file in filter(Path.is_file, [new, *new.rglob("*")]):
         with file.open("rb+") as stream:
             os.fsync(stream.fileno())
     if new.is_dir() and path.is_dir():

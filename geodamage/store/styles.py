@@ -1,7 +1,7 @@
 """Class colours, and the QGIS styles that carry them."""
 
-from collections.abc import Mapping, Sequence
-from itertools import cycle
+from collections.abc import Collection, Mapping, Sequence
+from itertools import cycle, pairwise
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 Colour = tuple[int, int, int]
@@ -9,11 +9,43 @@ Colour = tuple[int, int, int]
 NAMED: dict[str, Colour] = {"decking": (255, 215, 0), "hole": (227, 26, 28), "holes": (227, 26, 28)}
 OTHERS: list[Colour] = [(0, 190, 255), (255, 0, 200), (255, 127, 0), (0, 220, 110), (150, 90, 255)]
 OUTCOMES: dict[str, Colour] = {"TP": (0, 200, 83), "FP": (255, 0, 200), "FN": (0, 150, 255)}
+# From no damage to destroyed: it darkens throughout, and has no red against green.
+RAMP: list[Colour] = [(120, 200, 225), (254, 217, 80), (253, 141, 60), (227, 26, 28), (110, 0, 90)]
+UNJUDGED: dict[str, Colour] = {
+    "no building found": (150, 120, 80),
+    "not observed": (135, 135, 135),
+    "duplicate": (225, 225, 225),
+}
+DENSITY_BREAKS = (0, 5, 15, 30, 60, 100)
 
 
 def class_colours(classes: Sequence[str]) -> dict[str, Colour]:
     others = cycle(OTHERS)
     return {name: NAMED.get(name) or next(others) for name in classes}
+
+
+def state_colours(states: Collection[str]) -> dict[str, Colour]:
+    """`states` run from the worst. Grades of the user's own are spread over the ramp."""
+    levels = [state for state in states if state not in UNJUDGED][::-1]
+    places = (round(4 * index / max(1, len(levels) - 1)) for index in range(len(levels)))
+    colours = {
+        name: RAMP[4 if name == "destroyed" else at]
+        for name, at in zip(levels, places, strict=True)
+    }
+    return dict(reversed(colours.items())) | {
+        k: v for k, v in UNJUDGED.items() if k in (*states, "duplicate")
+    }
+
+
+def density_style(field: str) -> str:
+    root = Element("qgis", version="3.28.0", styleCategories="Symbology")
+    renderer = SubElement(root, "renderer-v2", type="graduatedSymbol", attr=field)
+    ranges, symbols = SubElement(renderer, "ranges"), SubElement(renderer, "symbols")
+    for index, (low, high) in enumerate(pairwise(DENSITY_BREAKS)):
+        limits = {"lower": str(low), "upper": str(high), "label": f"{low}-{high}%"}
+        SubElement(ranges, "range", limits, symbol=str(index), render="true")
+        _fill(symbols, index, RAMP[index], opacity=120)
+    return tostring(root, encoding="unicode")
 
 
 def categorised_style(field: str, colours: Mapping[str, Colour], opacity: int = 140) -> str:

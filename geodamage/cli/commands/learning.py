@@ -49,6 +49,9 @@ def tile(
     boundary: Annotated[
         str | None, option("--boundary", "VECTOR", "The ground that was fully labelled.")
     ] = None,
+    review: Annotated[
+        str | None, option("--review", "FILE", "Learn only from these decisions on a damage file.")
+    ] = None,
     classes: o.Classes = None,
     class_field: o.ClassField = None,
     class_map: o.ClassMap = None,

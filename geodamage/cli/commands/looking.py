@@ -12,9 +12,7 @@ from geodamage.cli.options import output
 
 @app.command(epilog=example("preview damage.gpkg -o damage.png"))
 def preview(
-    damage: Annotated[
-        str, Argument(metavar="DAMAGE", help="A damage file, or any polygons with --image.")
-    ],
+    damage: o.Damage,
     output: Annotated[str, output("PICTURE", "A .png or .jpg file.")],
     images: o.ImagesOption = None,
     mosaic: o.Mosaic = None,

@@ -92,38 +92,3 @@ def evaluate(
 ) -> None:
     """Score polygons against a reference."""
     invoke("evaluate", **locals())
-
-
-@app.command(epilog=example("run flights/ --model roofs.safetensors -o results/"))
-def run(
-    images: o.Images,
-    models: o.Models,
-    output: Annotated[str, output("DIR", "The folder for all results.")],
-    boundary: o.Boundary = None,
-    buildings: o.Buildings = None,
-    near_buildings: o.NearBuildings = None,
-    reference: Annotated[str | None, o.REFERENCE] = None,
-    class_field: o.ClassField = None,
-    class_map: o.ClassMap = None,
-    min_f1: o.MinF1 = None,
-    min_area: o.MinArea = 0,
-    thresholds: o.Thresholds = None,
-    dst_crs: o.DstCrs = None,
-    mosaic: o.Mosaic = None,
-    size: o.WindowSize = None,
-    padding: o.Padding = None,
-    recipe: o.Recipe = defaults.RECIPE,
-    adapt: o.Adapt = False,
-    tta: o.Tta = False,
-    device: o.Device = defaults.DEVICE,
-    precision: o.Precision = defaults.PRECISION,
-    block_size: o.BlockSize = defaults.BLOCK_SIZE,
-    scheduler: o.Scheduler = None,
-    threads: o.Threads = None,
-    overwrite: o.Overwrite = False,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
-    verbose: o.Verbose = False,
-) -> None:
-    """Predict, vectorize and optionally evaluate, in one go."""
-    invoke("run", **locals())

@@ -1,0 +1,86 @@
+"""Set operations on many polygons at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from geodamage.geo.blocks import Workers, thread_count
+from geodamage.geo.layer import valid_parts
+
+CHUNK = 4096
+SIMPLE_VERTICES = 256
+# In square metres. Less is the rounding along a shared wall.
+SLIVER = 1e-6
+
+
+class Shared(NamedTuple):
+    """Pairs of polygons, one from each of two sets, and the area that they share."""
+
+    first: np.ndarray
+    second: np.ndarray
+    area: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Shared":
+        return Shared(*(column[keep] for column in self))
+
+
+def in_threads(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+    """GEOS lets go of the interpreter while it works."""
+    parts = [slice(start, start + CHUNK) for start in range(0, len(arrays[0]) or 1, CHUNK)]
+    results = Workers(thread_count()).map(lambda at: function(*(a[at] for a in arrays)), parts)
+    return np.concatenate(list(results))
+
+
+def shared_areas(first: np.ndarray, second: np.ndarray) -> Shared:
+    """Quickest when the polygons of `second` are the larger."""
+    tree = shapely.STRtree(first)
+    inside, near = tree.query(second, "contains_properly")[::-1], tree.query(second)[::-1]
+    keys = [pairs[0] * len(second) + pairs[1] for pairs in (near, inside)]
+    cut, area = ~np.isin(*keys), shapely.area(first[near[0]])
+    area[cut] = in_threads(_shared_area, first[near[0, cut]], second[near[1, cut]])
+    return Shared(*near, area).where(area > SLIVER)
+
+
+def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return shapely.area(shapely.intersection(first, second))
+
+
+def subtract(polygons: np.ndarray, others: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Each polygon less the others that `pairs`, two rows of indices, lists for it."""
+    own, other = pairs[:, np.argsort(pairs[0], kind="stable")]
+    turn, polygons = np.arange(len(own)) - np.searchsorted(own, own), polygons.copy()
+    rounds = np.argsort(turn, kind="stable")
+    for now in np.split(rounds, np.flatnonzero(np.diff(turn[rounds])) + 1):
+        polygons[own[now]] = in_threads(shapely.difference, polygons[own[now]], others[other[now]])
+    return polygons
+
+
+def without_overlaps(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Ground that several polygons share stays with the one of lowest rank, else the first."""
+    place = np.argsort(np.argsort(rank, kind="stable"))
+    pairs = shapely.STRtree(polygons).query(polygons)
+    pairs = pairs[:, place[pairs[0]] > place[pairs[1]]]
+    return subtract(polygons, polygons, pairs[:, in_threads(_overlap, *polygons[pairs])])
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return shapely.relate_pattern(first, second, "2********")
+
+
+def subdivided(polygons: np.ndarray) -> np.ndarray:
+    """The same ground in pieces with few vertices, which are quick to cut other polygons by."""
+    done = [np.empty(0, object)]
+    while len(polygons):
+        low, high = np.hsplit(shapely.bounds(polygons), 2)
+        size = high - low
+        simple = (shapely.get_num_coordinates(polygons) <= SIMPLE_VERTICES) | (size.max(1) < 1)
+        done.append(polygons[simple])
+        half = size / 2 * (np.arange(2) == size.argmax(1)[:, None])
+        boxes = [
+            shapely.box(*np.hstack(c)[~simple].T) for c in ((low, high - half), (low + half, high))
+        ]
+        halves = shapely.intersection(np.tile(polygons[~simple], 2), np.concatenate(boxes))
+        polygons = valid_parts(halves)[0]
+    return np.concatenate(done)

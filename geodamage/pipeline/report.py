@@ -1,0 +1,157 @@
+"""`report`: a folder with a page that opens from disk."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from geodamage import defaults
+from geodamage.errors import InputError, require
+from geodamage.geo.blocks import thread_count
+from geodamage.geo.files import PathLike, Paths, as_list, digest, stamp
+from geodamage.geo.layer import ClassRule
+from geodamage.geo.raster import raster_session
+from geodamage.geo.scene import Scene
+from geodamage.geo.vectors import VectorSource
+from geodamage.pipeline.areas import open_areas
+from geodamage.pipeline.batch import claim_folder
+from geodamage.pipeline.mistakes import accuracy_and_mistakes
+from geodamage.pipeline.subjects import gather_subjects
+from geodamage.pipeline.survey import Survey, SurveyFiles
+from geodamage.progress import log
+from geodamage.repair.flights import by_precedence
+from geodamage.reporting import tiles
+from geodamage.reporting.canvas import Canvas
+from geodamage.reporting.folder import INDEX, tiles_in, write_page
+from geodamage.reporting.page_data import PageData
+from geodamage.store.assessment import Assessment
+from geodamage.store.provenance import Provenance, exists_error
+from geodamage.store.staging import MANIFEST, free_space, read_json, write_json
+
+MADE_BY = b'<meta name="generator" content="geodamage'
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    output: str
+    status: str
+    page: str
+
+
+def report(
+    damage: PathLike,
+    output: PathLike,
+    *,
+    images: Paths = (),
+    mosaic: str | None = None,
+    buildings: PathLike | None = None,
+    reference: PathLike | None = None,
+    boundary: PathLike | None = None,
+    review: PathLike | None = None,
+    classes: Sequence[str] = (),
+    class_field: str | None = None,
+    class_map: Mapping[str, str] | None = None,
+    title: str = defaults.TITLE,
+    resolution: float | None = None,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> ReportResult:
+    """Write totals, a map, the lists and a review. `buildings` is what `assess` wrote.
+
+    A report holds nothing but what its inputs give, so an earlier one is replaced when they differ.
+    """
+    folder, page = Path(output), Path(output) / INDEX
+    require(resolution is None or 0 < resolution <= 1000, "--resolution must be above 0 metres.")
+    require(buildings is None or Path(buildings).exists(), f"{buildings} does not exist.")
+    claim_folder(folder, "report", overwrite)
+    if page.exists() and not overwrite and MADE_BY not in page.read_bytes():
+        raise exists_error(page, "was not made by report")
+    with raster_session(thread_count(threads)):
+        files = SurveyFiles.open(damage, images, mosaic, review, classes, class_field, class_map)
+        rule = ClassRule.of(class_field, class_map, classes)
+        truth, areas = (
+            None if reference is None else VectorSource.open(reference, rule),
+            open_areas(boundary),
+        )
+        survey = files.read()
+        scenes, missing = _scenes(survey, files.scenes)
+        others = [str(buildings)] if buildings else []
+        others += [file for each in (truth, areas) if each for file in each.files]
+        settings = {"title": title, "resolution": resolution, "classes": classes}
+        settings |= {"class_field": class_field, "class_map": class_map}
+        named = [damage, *as_list(images), buildings, reference, boundary, review]
+        state = [files.stamp, stamp(*others), [scene.stamp for scene in scenes]]
+        made = Provenance.of("report", page, named, settings, state)
+        manifest = {"command": "report", "provenance": asdict(made)}
+        if not overwrite and page.exists() and read_json(folder / MANIFEST) == manifest:
+            return ReportResult(str(folder), "unchanged", str(page))
+
+        canvas = Canvas.over(survey.coverages, survey.crs, resolution)
+        data = PageData(
+            title,
+            made.key,
+            canvas,
+            survey.coverages,
+            survey.detections,
+            survey.fingerprint,
+            missing,
+        )
+        data.assessment = None if buildings is None else _assessment(buildings, survey, damage)
+        if truth:
+            subjects, _ = gather_subjects(files.source, truth, areas, images, mosaic, classes)
+            data.accuracy, data.mistakes = accuracy_and_mistakes(subjects, canvas)
+        (folder / MANIFEST).unlink(missing_ok=True)
+        data.tile_folder, data.tiles = _tiles(
+            folder, canvas, scenes, thread_count(threads), overwrite
+        )
+    write_page(folder, f"files-{made.key[:12]}", data.tile_folder, data.facts(), data.content())
+    write_json(folder / MANIFEST, manifest)
+    return ReportResult(str(folder), "written", str(page))
+
+
+def _scenes(survey: Survey, given: Sequence[Scene]) -> tuple[list[Scene], list[str]]:
+    """The imagery, with the image that counts last; and the names of any that is not found."""
+    by_name, scenes, missing = {scene.name: scene for scene in given}, [], []
+    coverages = {each.image: each for each in by_precedence(survey.coverages)[::-1]}
+    for name, each in coverages.items():
+        try:
+            require(name in by_name or each.sources, "Its file is not recorded.")
+            in_pixels = each.grid.in_pixels
+            scenes.append(
+                by_name.pop(name, None) or Scene.open(name, each.sources, any_units=in_pixels)
+            )
+        except InputError as error:
+            if not by_name:
+                missing.append(name)
+                log.warning(f"The report has no imagery for {name}: pass it with --image. {error}")
+    return [*by_name.values(), *scenes], missing
+
+
+def _assessment(path: PathLike, survey: Survey, damage: PathLike) -> Assessment:
+    assessment = Assessment.open(path)
+    require(
+        assessment.summary["damage"] == survey.detections.standing.digest,
+        f"{path} was assessed from other polygons than {damage} now gives, so its states would "
+        "not match the map. Run assess again first, with the same --review and --class-map.",
+    )
+    return assessment
+
+
+def _tiles(
+    folder: Path, canvas: Canvas, scenes: Sequence[Scene], threads: int, overwrite: bool
+) -> tuple[str, list[str]]:
+    name = "tiles-" + digest([repr(canvas), [(s.name, s.stamp) for s in scenes]])[:12]
+
+    def write(draft: Path) -> list[str]:
+        by_tile = tiles.scenes_by_tile(canvas, scenes)
+        needed = len(by_tile) * tiles.TILE**2 * tiles.BYTES_PER_PIXEL
+        require(
+            needed <= free_space(draft),
+            f"{folder} needs up to {needed / 1e9:.3g} GB. Free some, "
+            "or pass a coarser --resolution.",
+        )
+        rows = 3 * tiles.TILE * canvas.grid.resolution
+        strips = max((s.strip_bytes(round(rows / s.grid.resolution)) for s in scenes), default=0)
+        with raster_session(threads, strips):
+            return tiles.write_tiles(draft, canvas, by_tile, threads)
+
+    return name, tiles_in(folder / name, write, overwrite)

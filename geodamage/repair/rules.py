@@ -1,0 +1,102 @@
+"""The settings of an assessment, and the part that each class plays in it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from geodamage import defaults
+from geodamage.errors import InputError, require
+from geodamage.geo.polygons import class_name
+
+NOT_OBSERVED, DUPLICATE, NOT_FOUND = "not observed", "duplicate", "no building found"
+STATES = ("none detected", "minor", "moderate", "severe", "destroyed")
+HOLES, OUTLINES = ("hole", "holes"), ("building", "buildings", "roof")
+KNOWN_GRADES = ("no-damage", "standing", "minor-damage", "major-damage", "destroyed")
+
+Settings = Mapping[str, float]
+
+
+def read_settings(given: Mapping[str, float | str] | None) -> dict[str, float]:
+    settings = dict(defaults.ASSESSMENT)
+    for key, text in (given or {}).items():
+        name = key.strip().lower().replace("-", "_")
+        require(name in settings, f"--set knows no {key}. It takes: {', '.join(settings)}.")
+        try:
+            settings[name] = value = float(str(text).removesuffix("%" * name.endswith("_pct")))
+        except ValueError:
+            raise InputError(f"--set {key} takes a number such as 2.5, not '{text}'.") from None
+        highest = 100 if name.endswith("_pct") else 10_000
+        require(0 <= value <= highest, f"--set {key} must be from 0 to {highest}.")
+    require(settings["panel_m2"] > 0, "--set panel_m2 must be above 0.")
+    require(settings["offset_m"] <= 100, "--set offset_m must be at most 100.")
+    require(
+        not 0 < settings["waste_pct"] < 1,
+        f"--set waste_pct is in percent: for a tenth give 10, not {settings['waste_pct']:g}.",
+    )
+    for names in (
+        ("minor_cover_pct", "moderate_cover_pct", "severe_cover_pct"),
+        ("moderate_panels", "severe_panels"),
+    ):
+        values = [settings[name] for name in names]
+        require(values == sorted(values), f"--set must leave {' <= '.join(names)}.")
+    return {name: float(value) for name, value in settings.items()}
+
+
+@dataclass(frozen=True)
+class Roles:
+    classes: list[str]  # where two overlap, the earlier counts
+    holes: list[str]
+    grades: list[str]  # from the least damaged; empty unless the classes grade whole buildings
+
+    @classmethod
+    def of(
+        cls,
+        present: Sequence[str],
+        only: Sequence[str],
+        holes: Sequence[str],
+        grades: Sequence[str],
+    ) -> "Roles":
+        only, holes, grades = ([*dict.fromkeys(map(class_name, x))] for x in (only, holes, grades))
+        for option, names in (("--class", only), ("--hole-class", holes), ("--grade", grades)):
+            if strangers := [name for name in names if name not in present]:
+                raise InputError(
+                    f"{option} names {strangers[0]}, but the classes are {', '.join(present)}."
+                )
+        classes = grades or only or [name for name in present if name not in OUTLINES]
+        require(
+            classes or not present,
+            f"The only class is {', '.join(present)}, which is not damage. "
+            "Give these polygons as --buildings.",
+        )
+        known = [name for name in KNOWN_GRADES if name in classes]
+        if grades or (known and len(known) == len(classes)):
+            return cls((grades or known)[::-1], [], grades or known)
+        require(
+            only or not known,
+            f"The classes are both grades of whole buildings ({', '.join(known)}) and others. "
+            "Choose one kind with --class or --grade.",
+        )
+        holes = [name for name in classes if name in (holes or HOLES)]
+        return cls(holes + [name for name in classes if name not in holes], holes, [])
+
+    @property
+    def levels(self) -> list[str]:
+        """The states of a building that was seen, from the least damaged."""
+        return self.grades or list(STATES)
+
+    @property
+    def first_damaged(self) -> int:
+        """The lowest level that counts as damage. A model may give only `destroyed`."""
+        return int(self.levels[0] not in KNOWN_GRADES[2:])
+
+    @property
+    def states(self) -> list[str]:
+        return [*self.levels[::-1], *[NOT_FOUND] * bool(self.grades), NOT_OBSERVED]
+
+
+def require_pitch(pitch: float | None, has_dsm: bool) -> None:
+    require(pitch is None or not has_dsm, "Give --dsm or --pitch, not both.")
+    require(
+        pitch is None or (math.isfinite(pitch) and 0 <= pitch <= 75),
+        "--pitch must be from 0 to 75 degrees.",
+    )

@@ -1,0 +1,110 @@
+// The map: imagery tiles, with the outlines drawn on canvases tile by tile.
+"use strict";
+
+const CLOSEST_ZOOM = 3; // zoom 0 has one screen pixel for each of the imagery's
+const BLANK = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==";
+const toBounds = ([left, top, right, bottom]) => L.latLngBounds([-bottom, left], [-top, right]);
+
+class DamageMap {
+  constructor() {
+    const whole = (this.whole = toBounds([0, 0, DATA.width, DATA.height]));
+    const minZoom = -DATA.tiles.top - 2;
+    this.map = L.map("map", {
+      crs: L.CRS.Simple, minZoom, maxZoom: CLOSEST_ZOOM, zoomSnap: 0.25,
+      attributionControl: false, fadeAnimation: false, scrollWheelZoom: false,
+    }).fitBounds(whole);
+    // The wheel scrolls the page until the map has been clicked.
+    this.map.on("focus", () => this.map.scrollWheelZoom.enable());
+    this.map.on("blur", () => this.map.scrollWheelZoom.disable());
+    const options = { tileSize: DATA.tiles.size, minZoom, maxZoom: CLOSEST_ZOOM, bounds: whole };
+    const imagery = L.tileLayer("", { ...options, minNativeZoom: -DATA.tiles.top, maxNativeZoom: 0 });
+    imagery.getTileUrl = ({ x, y, z }) => tileAddress(-z, x, y) ?? BLANK;
+    imagery.addTo(this.map);
+    this.layers = [];
+    this.overlay = L.gridLayer({ ...options, bounds: undefined, zIndex: 2 });
+    this.overlay.createTile = (place) => this.draw(place);
+    if (DATA.resolution) this.addScale();
+    this.map.on("click", (event) => this.identify(event.latlng));
+  }
+
+  addScale() {
+    this.map.distance = (from, to) => L.CRS.Simple.distance(from, to) * DATA.resolution;
+    L.control.scale({ imperial: false }).addTo(this.map);
+  }
+
+  // A layer has `shapes`, `colour(i)` (none hides it), `fill`, `width` and `facts(i)`.
+  add(layer, label, colour, shown = true) {
+    const box = make("input", { type: "checkbox" });
+    layer.shown = box.checked = shown;
+    box.onchange = () => ((layer.shown = box.checked), this.redraw());
+    document.getElementById("layers").append(make("label", {}, box, " ", colour ? swatch(colour) : "", label));
+    this.layers.push(layer);
+  }
+
+  redraw() {
+    this.map.hasLayer(this.overlay) ? this.overlay.redraw() : this.overlay.addTo(this.map);
+  }
+
+  draw({ x, y, z }) {
+    const size = DATA.tiles.size, scale = 2 ** z, span = size / scale, edge = 4 / scale;
+    const density = Math.min(2, devicePixelRatio), left = x * span, top = y * span;
+    const canvas = make("canvas", { width: size * density, height: size * density });
+    const pen = canvas.getContext("2d");
+    pen.scale(density, density);
+    pen.lineJoin = "round";
+    for (const layer of this.layers.filter((each) => each.shown)) {
+      const { shapes } = layer, boxes = shapes.boxes;
+      pen.lineWidth = layer.width;
+      let last;
+      for (const i of shapes.within([left - edge, top - edge, left + span + edge, top + span + edge])) {
+        const colour = layer.colour(i);
+        if (!colour) continue;
+        if (colour !== last) pen.fillStyle = pen.strokeStyle = last = colour;
+        const width = (boxes[4 * i + 2] - boxes[4 * i]) * scale, height = (boxes[4 * i + 3] - boxes[4 * i + 1]) * scale;
+        if (width < 4 && height < 4) {
+          const dot = Math.max(layer.width, width, height);
+          pen.fillRect((boxes[4 * i] - left) * scale, (boxes[4 * i + 1] - top) * scale, dot, dot);
+          continue;
+        }
+        pen.beginPath();
+        shapes.trace(i, pen, left, top, scale);
+        pen.stroke();
+        // From afar a colour must fill its shape to show; up close it would hide the roof.
+        pen.globalAlpha = width < 24 ? Math.min(1, 4 * layer.fill) : layer.fill;
+        pen.fill("evenodd");
+        pen.globalAlpha = 1;
+      }
+    }
+    return canvas;
+  }
+
+  identify(place) {
+    const x = place.lng, y = -place.lat, pen = make("canvas").getContext("2d");
+    for (const layer of this.layers.filter((each) => each.shown && each.facts).reverse()) {
+      for (const i of layer.shapes.within([x, y, x, y]).filter(layer.colour)) {
+        pen.beginPath();
+        layer.shapes.trace(i, pen, x, y);
+        if (pen.isPointInPath(0, 0, "evenodd")) return this.tell(place, layer.facts(i));
+      }
+    }
+  }
+
+  tell(place, facts) {
+    const rows = facts.filter(([, value]) => value !== "").map(([name, value]) => make("tr", {}, make("td", {}, name), make("td", {}, value)));
+    L.popup({ maxHeight: 220 }).setLatLng(place).setContent(make("table", {}, ...rows)).openOn(this.map);
+  }
+
+  show(shapes, i, facts) {
+    if (!Number.isFinite(shapes.box(i)[0])) return;
+    const bounds = toBounds(shapes.box(i));
+    this.map.getContainer().scrollIntoView({ block: "center" });
+    this.map.fitBounds(bounds.pad(1), { animate: false, maxZoom: 1 });
+    if (facts) this.tell([bounds.getNorth(), bounds.getCenter().lng], facts);
+  }
+
+  // Paper is another size than the screen, and the same ground should fill it.
+  refit() {
+    const view = this.map.getBounds(), wanted = view.contains(this.whole) ? this.whole : view;
+    this.map.invalidateSize({ pan: false }).fitBounds(wanted, { animate: false });
+  }
+}

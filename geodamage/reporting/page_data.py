@@ -1,0 +1,137 @@
+"""All that a report shows: the facts for its template, and the content for its scripts."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import shapely
+
+from geodamage.geo.crs import area_scale
+from geodamage.geo.polygons import IGNORE
+from geodamage.repair.flights import Ground, by_precedence, counted_once, grounds_by_class
+from geodamage.reporting import content, tiles
+from geodamage.reporting.canvas import Canvas
+from geodamage.store import review
+from geodamage.store.assessment import BUILDINGS, ZONES, Assessment
+from geodamage.store.damage import Coverage
+from geodamage.store.detections import Detections
+from geodamage.store.styles import (
+    DENSITY_BREAKS,
+    OUTCOMES,
+    RAMP,
+    Colour,
+    class_colours,
+    state_colours,
+)
+from geodamage.version import __version__
+
+
+@dataclass
+class PageData:
+    title: str
+    key: str
+    canvas: Canvas
+    coverages: Sequence[Coverage]
+    detections: Detections
+    fingerprint: str
+    missing: Sequence[str]  # images whose files were not found
+    assessment: Assessment | None = None
+    accuracy: list[dict[str, Any]] | None = None
+    mistakes: Sequence[content.Mistake] = ()
+    tile_folder: str = ""
+    tiles: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.detections = self.detections[self.detections.classes != IGNORE]
+        names = dict.fromkeys(name for each in self.coverages for name in each.classes)
+        self.colours, self.crs = _css(class_colours(list(names))), self.canvas.grid.crs
+        self.in_pixels = self.canvas.grid.in_pixels
+        self.unit = "px" if self.in_pixels else "m²"
+
+    @cached_property
+    def _counted(self) -> Detections:
+        """Where images overlap, only the one that counts adds to the totals."""
+        if self.in_pixels or len(self.coverages) == 1:
+            return self.detections
+        grounds = grounds_by_class(self.coverages, list(self.colours), self.crs)
+        return counted_once(self.detections, grounds)
+
+    @cached_property
+    def _states(self) -> dict[str, str]:
+        return _css(state_colours(self.assessment.summary["states"])) if self.assessment else {}
+
+    def facts(self) -> dict[str, Any]:
+        standing, decisions = self._counted.standing, Counter(self.detections.decisions)
+        sizes = content.sizes_of(standing, self.crs)
+        classes = [
+            {"name": name, "colour": colour, "polygons": rows.sum(), "size": sizes[rows].sum()}
+            for name, colour in self.colours.items()
+            for rows in [standing.classes == name]
+        ]
+        seen = None if self.in_pixels else Ground.of(self.coverages, self.crs).pieces
+        return {
+            "title": self.title,
+            "version": __version__,
+            "images": by_precedence(self.coverages),
+            "dates": sorted({each.date for each in self.coverages if each.date}),
+            "missing": self.missing,
+            "seen_m2": None if seen is None else shapely.area(seen) @ area_scale(self.crs, seen),
+            "unit": self.unit,
+            "classes": classes,
+            "detections": len(self._counted),
+            "reviewed": len(self.detections) - decisions[""],
+            "rejected": decisions[review.REJECTED],
+            "assessment": self.assessment and self.assessment.summary,
+            "state_colours": self._states,
+            "lists": list(self.assessment.layers) if self.assessment else [],
+            "accuracy": self.accuracy,
+        }
+
+    def content(self) -> dict[str, Any]:
+        canvas, found = self.canvas, self.detections
+        counted = set(self._counted.ids)
+        counts = np.array([key in counted for key in found.ids], bool)
+        ground = [
+            canvas.place(np.array([c.outline(self.crs)]), self.crs, c.image) for c in self.coverages
+        ]
+        data: dict[str, Any] = {
+            "key": self.key,
+            "width": canvas.grid.width,
+            "height": canvas.grid.height,
+            "resolution": None if self.in_pixels else canvas.grid.resolution,
+            "unit": self.unit,
+            "steps": content.STEPS,
+            "tiles": {
+                "folder": self.tile_folder,
+                "size": tiles.TILE,
+                "top": tiles.top_level(canvas),
+                "names": self.tiles,
+            },
+            "classes": [{"name": name, "colour": colour} for name, colour in self.colours.items()],
+            "states": list(self._states.items()),
+            "density": list(
+                zip(DENSITY_BREAKS[1:], _css(dict(enumerate(RAMP))).values(), strict=True)
+            ),
+            "coverage": content.outlines(np.concatenate(ground)),
+            "damage": content.damage_content(found, counts, canvas, list(self.colours)),
+            "review": {
+                "format": review.FORMAT,
+                "format_version": review.FORMAT_VERSION,
+                "damage": self.fingerprint,
+            },
+        }
+        if assessment := self.assessment:
+            for name in {BUILDINGS, ZONES} & set(assessment.layers):
+                ours = assessment.summary["fields"][name]
+                data[name] = content.feature_content(assessment.layers[name], ours, canvas)
+        if self.accuracy is not None:
+            colours = _css({"false": OUTCOMES["FP"], "missed": OUTCOMES["FN"]})
+            data["mistakes"] = content.mistake_content(self.mistakes) | {"colours": colours}
+        return data
+
+
+def _css(colours: Mapping[Any, Colour]) -> dict[Any, str]:
+    return {name: f"#{bytes(colour).hex()}" for name, colour in colours.items()}
