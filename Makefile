@@ -6,11 +6,13 @@ TRAIN_BOUNDARY ?= sample_data/train/boundaries.gpkg
 IMAGES         ?= sample_data/test/images
 REFERENCE      ?= sample_data/test/labels.gpkg
 BOUNDARY       ?= sample_data/test/boundaries.gpkg
+BUILDINGS      ?= sample_data/test/buildings.gpkg
 OUT            ?= build/demo
 MODEL          ?= $(OUT)/model.safetensors
 RESOLUTION     ?= 0.05
-TRAIN_OPTIONS  ?= --encoder resnet18 --lr 0.001 --max-minutes 2.5
+TRAIN_OPTIONS  ?= --preset fast --max-minutes 1.5
 MIN_F1         ?= 0.85
+PAPER_OUT      ?= build/paper
 
 PYTHON ?= python3
 VENV   ?= .venv
@@ -20,11 +22,13 @@ GEODAMAGE ?= $(BIN)/geodamage
 
 # A folder stands for its files too, so that a changed image is noticed.
 files = $(1) $(if $(wildcard $(1)/*),$(1)/*)
+ASSESSED = $(if $(BUILDINGS),$(OUT)/buildings.gpkg)
 within = $(if $(1),--boundary $(1))
 
-.PHONY: demo map check install test lint bench
+.PHONY: demo map check paper paper-published paper-retrained install test lint bench
 
-demo: $(OUT)/accuracy.csv $(OUT)/damage.png
+demo: $(if $(REFERENCE),$(OUT)/accuracy.csv) $(OUT)/report/manifest.json
+	@echo "Open the report: $(OUT)/report/index.html"
 
 map: $(OUT)/damage.gpkg
 
@@ -51,8 +55,20 @@ $(OUT)/damage.gpkg: $(OUT)/predictions/manifest.json
 $(OUT)/accuracy.csv: $(OUT)/damage.gpkg $(call files,$(REFERENCE))
 	$(GEODAMAGE) evaluate $< --reference $(REFERENCE) --overwrite -o $@
 
-$(OUT)/damage.png: $(OUT)/damage.gpkg $(call files,$(REFERENCE))
-	$(GEODAMAGE) preview $< $(if $(REFERENCE),--reference $(REFERENCE)) --overwrite -o $@
+$(OUT)/buildings.gpkg: $(OUT)/damage.gpkg $(call files,$(BUILDINGS)) $(REVIEW)
+	$(GEODAMAGE) assess $< --buildings $(BUILDINGS) $(addprefix --review ,$(REVIEW)) --table $(@D)/buildings.xlsx -o $@
+	@touch $@
+
+$(OUT)/report/manifest.json: $(OUT)/damage.gpkg $(ASSESSED) $(call files,$(REFERENCE)) $(REVIEW)
+	$(GEODAMAGE) report $< $(addprefix --buildings ,$(ASSESSED)) $(addprefix --reference ,$(REFERENCE)) $(addprefix --review ,$(REVIEW)) -o $(@D)
+	@touch $@
+
+paper: paper-published paper-retrained
+
+paper-published paper-retrained: $(INSTALLED)
+	$(if $(DATA),,$(error Name the folder of the authors' download: make paper DATA=FOLDER))
+	$(BIN)/python -m paper $(@:paper-%=%) "$(DATA)" "$(PAPER_OUT)" --tile-options="$(PAPER_TILE)" \
+		--train-options="$(PAPER_TRAIN)" --predict-options="$(PAPER_PREDICT)"
 
 install: $(INSTALLED)
 

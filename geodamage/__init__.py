@@ -9,7 +9,10 @@ from geodamage.version import __version__
 if TYPE_CHECKING:
     from geodamage.pipeline.assess import assess
     from geodamage.pipeline.evaluate import evaluate
+    from geodamage.pipeline.export_classified_tiles import export_classified_tiles
     from geodamage.pipeline.export_onnx import export_onnx
+    from geodamage.pipeline.import_arcgis_model import import_arcgis_model
+    from geodamage.pipeline.import_classified_tiles import import_classified_tiles
     from geodamage.pipeline.import_masks import import_masks
     from geodamage.pipeline.import_rescuenet import import_rescuenet
     from geodamage.pipeline.import_xbd import import_xbd
@@ -30,7 +33,10 @@ __all__ = [
     "__version__",
     "assess",
     "evaluate",
+    "export_classified_tiles",
     "export_onnx",
+    "import_arcgis_model",
+    "import_classified_tiles",
     "import_masks",
     "import_rescuenet",
     "import_xbd",

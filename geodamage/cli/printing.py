@@ -22,7 +22,7 @@ def _cell(value: Any) -> str:
     return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
 
 
-def _table(rows: Sequence[Result]) -> Iterator[str]:
+def table_lines(rows: Sequence[Result]) -> Iterator[str]:
     lines = [list(rows[0]), *([_cell(value) for value in row.values()] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     aligns = [str.ljust if isinstance(value, str) else str.rjust for value in rows[0].values()]
@@ -95,7 +95,7 @@ def _vectorize(result: Result) -> Iterator[str]:
 
 
 def _evaluate(result: Result) -> Iterator[str]:
-    yield from _table(result["rows"]) if result["rows"] else ["Neither side has a polygon."]
+    yield from table_lines(result["rows"]) if result["rows"] else ["Neither side has a polygon."]
 
 
 def _assess(result: Result) -> Iterator[str]:
@@ -141,6 +141,9 @@ SUMMARIES: dict[str, Any] = {
     "run": _run,
     "preview": lambda result: [result["output"]],
     "info": _facts,
+    "import_arcgis_model": _facts,
+    "import_classified_tiles": _tile,
+    "export_classified_tiles": _facts,
     "import_xbd": _import,
     "import_rescuenet": _import,
     "import_masks": _import,

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -88,8 +88,6 @@ def paired(classes: Classes, images: Path, masks: Path) -> list[Sample]:
 
 def read_mask(path: Path, classes: Classes, grid: Grid) -> tuple[Grid, Polygons]:
     require(path.is_file(), f"{path.parent} has no mask named like this image, as {path.name}.")
-    values_of, waiting = defaultdict(list), defaultdict[str, list[Fragments]](list)
-    found = [("", join([]))]
     with open_raster(str(path)) as mask, reading(str(path)):
         require(
             mask.shape == grid.box.shape,
@@ -97,21 +95,31 @@ def read_mask(path: Path, classes: Classes, grid: Grid) -> tuple[Grid, Polygons]
             f"{grid.width} x {grid.height}. They must be of one size.",
         )
         classes = _by_palette_index(mask, classes)
-        for value, name in classes.items():
-            values_of[name].append(value)
-        values_of.pop(BACKGROUND, None)
-        for block in trace_blocks(grid.box):
-            values = _read_values(mask, block)
-            present = _require_named(path, values, classes)
-            for name, own in values_of.items():
-                if present.intersection(own):
-                    whole, fragments = trace_block(block, np.isin(values, own))
-                    found.append((name, whole))
-                    waiting[name].append(fragments)
+        return grid, trace_classes(grid, partial(read_values, mask), classes, path)
+
+
+def trace_classes(
+    grid: Grid, read: Callable[[Box], np.ndarray | None], classes: Classes, origin: Path
+) -> Polygons:
+    """The regions of each class, in pixels. `read` gives a block's values, or None for none."""
+    values_of, waiting = defaultdict(list), defaultdict[str, list[Fragments]](list)
+    for value, name in classes.items():
+        values_of[name].append(value)
+    values_of.pop(BACKGROUND, None)
+    found = [("", join([]))]
+    for block in trace_blocks(grid.box):
+        if (values := read(block)) is None:
+            continue
+        present = _require_named(origin, values, classes)
+        for name, own in values_of.items():
+            if present.intersection(own):
+                whole, fragments = trace_block(block, np.isin(values, own))
+                found.append((name, whole))
+                waiting[name].append(fragments)
     found += [(name, join(parts)) for name, parts in waiting.items()]
     polygons = Polygons.plain(np.concatenate([each.polygons() for _, each in found]), grid.crs)
     names = np.concatenate([np.full(len(each.pixels), name, object) for name, each in found])
-    return grid, replace(polygons, classes=names)
+    return replace(polygons, classes=names)
 
 
 def _by_palette_index(mask: DatasetReader, classes: Classes) -> Classes:
@@ -124,7 +132,7 @@ def _by_palette_index(mask: DatasetReader, classes: Classes) -> Classes:
     return {0: BACKGROUND} | by_colour | named
 
 
-def _read_values(mask: DatasetReader, block: Box) -> np.ndarray:
+def read_values(mask: DatasetReader, block: Box) -> np.ndarray:
     inside = block & Box(0, 0, mask.width, mask.height)
     values = np.full(block.shape, OUTSIDE, np.int32)
     if inside.area:

@@ -43,6 +43,11 @@ def is_pixels(crs: str) -> bool:
     return f'["{PIXELS_NAME}"' in crs
 
 
+def if_pixels(crs: str) -> str | None:
+    """What to assume of imagery with no CRS, if it belongs with something in this one."""
+    return PIXELS if is_pixels(crs) else None
+
+
 @lru_cache(maxsize=256)
 def same_crs(first: str, second: str) -> bool:
     if is_pixels(first) or is_pixels(second):

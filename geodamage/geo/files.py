@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from geodamage.errors import InputError, require
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
+IN_GEODATABASE = "OpenFileGDB:"
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".jp2", ".jpg", ".jpeg", ".png", ".img", ".webp")
 
 
@@ -45,11 +47,35 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in visible if path.suffix.lower() in suffixes)
 
 
+def raster_name(path: str) -> str:
+    """An image's name in every later step."""
+    return (
+        path.rpartition(":")[2]
+        if path.startswith(IN_GEODATABASE)
+        else Path(without_query(path)).stem
+    )
+
+
+def _geodatabase_rasters(path: str, wanted: str | None) -> list[str]:
+    from geodamage.geo.layer_list import geodatabase_rasters  # slow to import
+
+    require(Path(path).is_dir(), f"{path} does not exist.")
+    names = geodatabase_rasters(path)
+    chosen = [name for name in names if not wanted or name.casefold() == wanted.casefold()]
+    require(
+        chosen,
+        f"{path} has no raster {wanted or 'in it'}. Its rasters: {', '.join(names) or 'none'}.",
+    )
+    return [f'{IN_GEODATABASE}"{path}":{name}' for name in chosen]
+
+
 def find_rasters(paths: Paths) -> list[str]:
     """Files, the rasters in folders, and paths that only GDAL understands; each once."""
     found: list[str] = []
     for path in as_list(paths):
-        if Path(path).is_dir():
+        if named := re.fullmatch(r"(?!OpenFileGDB:)(.*\.gdb)(?:[/\\:]([^/\\]*))?", path, re.I):
+            found += _geodatabase_rasters(*named.groups())
+        elif Path(path).is_dir():
             inside = files_in(Path(path), RASTER_SUFFIXES)
             require(inside, f"{path} holds no image ({', '.join(RASTER_SUFFIXES)}).")
             found += map(str, inside)

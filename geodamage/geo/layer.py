@@ -13,7 +13,7 @@ import shapely
 
 from geodamage.errors import InputError, require
 from geodamage.geo.crs import is_on_earth, is_pixels, parse_crs
-from geodamage.geo.layer_list import list_layers, reading
+from geodamage.geo.layer_list import geodatabase_tags, list_layers, reading
 from geodamage.geo.polygons import IGNORE, Polygons, class_name
 from geodamage.geo.runs import expand
 from geodamage.progress import log
@@ -61,6 +61,16 @@ class Layer:
     @cached_property
     def crs(self) -> str:
         return parse_crs(self.info["crs"] or "EPSG:4326")  # `require_crs` refuses a missing one
+
+    @property
+    def tags(self) -> dict[str, str]:
+        if self.info["driver"] == "OpenFileGDB":
+            return geodatabase_tags(self.address).get(self.name.casefold(), {})
+        return self.info["layer_metadata"] or {}
+
+    @property
+    def is_coverage(self) -> bool:
+        return self.name == "coverage" and "transform" in self.info["fields"]
 
     @property
     def has_crs(self) -> bool:

@@ -1,5 +1,6 @@
 """The layers in a vector file, and the address that GDAL opens each by."""
 
+import json
 import re
 import warnings
 import zipfile
@@ -13,6 +14,8 @@ import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError, GeometryError
 
 from geodamage.errors import InputError
+
+GEODATABASE_TAGS = "geodamage_tags"
 
 
 class Listed(NamedTuple):
@@ -34,6 +37,23 @@ def reading(path: str) -> Iterator[None]:
 def list_layers(path: str) -> list[Listed]:
     with reading(path):
         return [layer for address in _addresses(path) for layer in _layers_at(address)]
+
+
+def geodatabase_tags(address: str) -> dict[str, dict[str, str]]:
+    """A geodatabase keeps no layer metadata, so ours is in a table, by lower-case layer name."""
+    if GEODATABASE_TAGS not in (layer.name for layer in list_layers(address)):
+        return {}
+    layers, tags = pyogrio.raw.read(address, GEODATABASE_TAGS)[3]
+    return dict(zip(layers, map(json.loads, tags), strict=True))
+
+
+def geodatabase_rasters(path: str) -> list[str]:
+    """Each has a table of its own, which is listed even where GDAL cannot read its pixels."""
+    with reading(path):
+        catalogue = pyogrio.raw.read(
+            path, "GDB_SystemCatalog", columns=["Name"], LIST_ALL_TABLES="YES"
+        )
+    return [name[9:] for name in catalogue[3][0] if name.lower().startswith("fras_ras_")]
 
 
 def _addresses(path: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Raster files, read from many threads."""
 
 import os
+import shlex
 import threading
 import uuid
 import warnings
@@ -19,7 +20,7 @@ from rasterio.io import DatasetReader
 from geodamage.errors import InputError
 from geodamage.geo.box import Box
 from geodamage.geo.crs import PIXELS, is_on_earth, is_pixels, parse_crs, to_degrees
-from geodamage.geo.files import digest, stamp
+from geodamage.geo.files import IN_GEODATABASE, digest, raster_name, stamp
 from geodamage.geo.grid import Grid
 
 MAX_IDLE_HANDLES = 96
@@ -59,6 +60,12 @@ def reading(path: str) -> Iterator[None]:
     try:
         yield
     except RasterioError as error:
+        if path.startswith(IN_GEODATABASE):
+            command = shlex.join(["gdal_translate", "-of", "COG", path, f"{raster_name(path)}.tif"])
+            raise InputError(
+                f"{path} cannot be read: rasterio's own GDAL has no driver for geodatabase "
+                f"rasters. With GDAL 3.7 or later, as in QGIS, convert it: {command}"
+            ) from error
         raise InputError(
             f"{path} cannot be read: it is truncated, damaged or not a raster. "
             f"Copy or export it again. ({error.__cause__ or error})"
@@ -82,9 +89,9 @@ class Raster:
     tile_side: int  # the unit to decode in, or 0 for a file in strips
 
     @classmethod
-    def describe(cls, path: str, dataset: DatasetReader, any_units: bool = False) -> "Raster":
+    def describe(cls, path: str, dataset: DatasetReader, assume: str | None = None) -> "Raster":
         local = Path(path).exists()
-        in_strips, grid = _in_strips(dataset), _grid_of(path, dataset, any_units)
+        in_strips, grid = _in_strips(dataset), _grid_of(path, dataset, assume)
         return cls(
             str(Path(path).absolute()) if local else path,
             grid,
@@ -148,15 +155,16 @@ def _projection_files(path: str) -> list[Path]:
     return [file for file in [Path(path).with_suffix(".prj")] if file.is_file()]
 
 
-def _grid_of(path: str, dataset: DatasetReader, any_units: bool) -> Grid:
+def _grid_of(path: str, dataset: DatasetReader, assume: str | None) -> Grid:
     crs = dataset.crs.to_wkt(version="WKT2_2019") if dataset.crs else None
     if crs is None and (beside := _projection_files(path)):
         crs = parse_crs(beside[0].read_text(encoding="utf-8-sig"))
     if crs and is_pixels(crs):
         return Grid(PIXELS, dataset.transform, dataset.width, dataset.height)
-    if any_units and (crs is None or not is_on_earth(crs) or dataset.transform.is_identity):
+    crs = crs if crs and is_on_earth(crs) else assume
+    if assume and (crs == PIXELS or dataset.transform.is_identity):
         return Grid(PIXELS, Affine.scale(1, -1), dataset.width, dataset.height)
-    if crs is None or not is_on_earth(crs):
+    if crs is None:
         raise InputError(
             f"{path} has no CRS, so its place and scale are unknown. "
             "Assign one, for example with: rio edit-info --crs EPSG:32620 FILE"

@@ -37,13 +37,13 @@ class Scene:
         paths: Sequence[str],
         bands: Sequence[int] | None = None,
         resampling: str = defaults.RESAMPLING,
-        any_units: bool = False,
+        assume: str | None = None,
     ) -> "Scene":
         """The files as one image, on the pixels of the first.
 
-        With `any_units`, a file with no georeference is in pixel units, and is not refused.
+        A file with no CRS is refused, unless one is given to `assume`; it may be pixel units.
         """
-        sources = [Source.open(path, bands, any_units) for path in paths]
+        sources = [Source.open(path, bands, assume) for path in paths]
         require(
             len(paths) == 1 or not any(source.raster.grid.in_pixels for source in sources),
             f"The images of {name} have no georeference, so they cannot make a mosaic.",

@@ -38,12 +38,12 @@ class Source:
 
     @classmethod
     def open(
-        cls, path: str, bands: Sequence[int] | None = None, any_units: bool = False
+        cls, path: str, bands: Sequence[int] | None = None, assume: str | None = None
     ) -> "Source":
         with open_raster(path) as dataset:
             require(dataset.count, f"{path} has no bands. Name one of its subdatasets.")
             colours = _colour_bands(path, dataset, bands)
-            raster = Raster.describe(path, dataset, any_units)
+            raster = Raster.describe(path, dataset, assume)
         with raster.opened() as dataset:
             alpha = _alpha_band(dataset, colours)
             masking = _masking(dataset, colours[0], alpha)

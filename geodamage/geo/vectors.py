@@ -23,7 +23,7 @@ def _exact_key(name: str) -> str:
 
 def _loose_key(name: str) -> str:
     """Geodatabases store `2017-x y` as `_2017_x_y`."""
-    return re.sub(r"\W", "_", _exact_key(name)).lstrip("_")
+    return re.sub(r"\W", "_", _exact_key(name)).strip("_")
 
 
 @dataclass
@@ -58,8 +58,8 @@ class VectorSource:
             require(layers, f"{path} has no polygon layer named {wanted}. Its layers: {names}.")
         elif not in_folder and (named := [x for x in layers if _exact_key(x.name) == prefer]):
             layers = named
-        elif not in_folder and {layer.name for layer in layers} >= {"damage", "coverage"}:
-            layers = [layer for layer in layers if layer.name == "damage"]
+        elif not in_folder and any(layer.is_coverage for layer in layers):
+            layers = damage_layers(layers)
         return cls(path, layers, in_folder, rule)
 
     @property
@@ -110,6 +110,15 @@ class VectorSource:
         if layer not in self._read:
             self._read[layer] = layer.read(self.rule)
         return self._read[layer]
+
+
+def damage_layers(layers: list[Layer]) -> list[Layer]:
+    """Of a damage file: its one layer, or in a geodatabase the layer of each image."""
+    ours = [layer for layer in layers if {"id", "confidence"} <= set(layer.info["fields"])]
+    named = [layer for layer in layers if layer.name == "damage"]
+    if layers[0].info["driver"] == "OpenFileGDB":
+        return [layer for layer in ours if layer.name != "unassigned_damage"]
+    return named
 
 
 def require_crs(layer: Layer, image: str, grid: Grid) -> None:

@@ -28,7 +28,7 @@ def adapt_model(file: ModelFile, scenes: Sequence[Scene], device: str, path: Pat
     model = load_unchanged(file).to(device)
     norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
     require(norms, f"{file.path} has no BatchNorm layer, so --adapt can do nothing for it.")
-    windows = _sample(scenes, model.card).to(device)
+    windows = sample_windows(scenes, model.card, SAMPLE_PIXELS).to(device)
     per_batch = max(2, BATCH_PIXELS * model.card.downsample**2 // windows[0, ..., 0].numel())
     batches = windows.tensor_split(max(1, len(windows) // per_batch))
     before = [{name: kept.clone() for name, kept in norm.named_buffers()} for norm in norms]
@@ -47,10 +47,10 @@ def adapt_model(file: ModelFile, scenes: Sequence[Scene], device: str, path: Pat
     save_model(model, path)
 
 
-def _sample(scenes: Sequence[Scene], card: Card) -> Tensor:
+def sample_windows(scenes: Sequence[Scene], card: Card, pixels: int) -> Tensor:
     """Windows spread evenly over the imagery; whole ones if there are enough."""
     side = card.only_window or card.training.get("crop", 256) * card.downsample
-    count = max(2, SAMPLE_PIXELS * card.downsample**2 // side**2)
+    count = max(2, pixels * card.downsample**2 // side**2)
     areas, rng = np.array([scene.grid.box.area for scene in scenes]), np.random.default_rng(0)
     count = min(count, 2 + 2 * areas.sum() // side**2)
     found: list[tuple[float, int, Box]] = []
@@ -62,7 +62,7 @@ def _sample(scenes: Sequence[Scene], card: Card) -> Tensor:
             found.append((seen, index, box))
         if sum(seen == 1 for seen, *_ in found) == count:
             break
-    require(found, "--adapt found no valid pixel in its sample of the imagery.")
+    require(found, "A sample of the imagery holds no valid pixel.")
     best = sorted(found, key=lambda each: -each[0])[:count]
     windows = []
     for _, index, box in best * (2 if len(best) == 1 else 1):

@@ -48,6 +48,7 @@ def cpu_streams(threads: int) -> int:
 
 
 def _load(model: ModelFile, device: str, precision: str, threads: int, size: int | None) -> Runtime:
+    precision = "fp32" if precision == "auto" and not model.card.half else precision
     optimised = device == "cpu" and find_spec("openvino") is not None
     require(
         precision != "int8" or (optimised and model.card.input_ranges),

@@ -18,8 +18,8 @@ from geodamage.store.card import Card
 from geodamage.store.dataset import LabelledScene
 
 DOWNSAMPLES = (1, 2, 4)
-# A network still sees an object well when it is this many pixels across.
-OBJECT_PIXELS = 32
+# Objects this many pixels across, such as buildings at 0.05 m, are learnt best at a quarter of it.
+LARGE_OBJECT = 128
 # "Mostly background", which otherwise takes hundreds of steps to learn.
 FIRST_LOGIT = -3.0
 
@@ -27,7 +27,7 @@ FIRST_LOGIT = -3.0
 def choose_downsample(
     scenes: Sequence[LabelledScene], classes: Sequence[str], earlier: Card | None
 ) -> int:
-    """As the earlier model saw the ground; else the coarsest that suits the smallest class."""
+    """As the earlier model saw the ground; else coarser only if every class is large."""
     if earlier is not None:
         grid = scenes[0].scene.grid
         ratio = earlier.resolution / grid.resolution if earlier.units == grid.units else 1
@@ -40,12 +40,8 @@ def choose_downsample(
     ]
     across = min((math.sqrt(np.median(each)) for each in areas if len(each)), default=0)
     # Small scenes and tiles would shrink to less than a crop.
-    room = min(min(s.record.size for s in scenes) // 128, max(_side(s) for s in scenes) // 256)
-    return max(k for k in DOWNSAMPLES if k == 1 or k <= min(across / OBJECT_PIXELS, room))
-
-
-def _side(scene: LabelledScene) -> int:
-    return min(scene.scene.grid.box.shape)
+    has_room = any(min(s.record.size, min(s.scene.grid.box.shape) // 2) >= 512 for s in scenes)
+    return DOWNSAMPLES[-1] if across >= LARGE_OBJECT and has_room else 1
 
 
 def new_card(

@@ -74,7 +74,7 @@ def assess(
 ) -> AssessResult:
     """Give each building its damage, a state, materials and a priority.
 
-    `output` is a GeoPackage, a CSV or an XLSX file; `tables` are more of the last two kinds.
+    `output` is a .gpkg, .gdb, .csv or .xlsx path; `tables` are more of the last two kinds.
     """
     with raster_session(threads=4):
         job = Assessing.open(buildings, where, dsm, pitch, zones, grid, population, settings)
@@ -140,8 +140,8 @@ class Assessing:
         any_settings: bool = False,
     ) -> AssessResult:
         """With `any_settings`, an unedited earlier result is replaced whatever made it."""
-        geopackage.require_suffix(output, ".gpkg", *TABLE_SUFFIXES)
-        package = output if output.suffix.lower() == ".gpkg" else None
+        geopackage.require_suffix(output, *geopackage.SUFFIXES, *TABLE_SUFFIXES)
+        package = output if output.suffix.lower() in geopackage.SUFFIXES else None
         tables = [*([] if package else [output]), *map(Path, more_tables)]
         for table in tables:
             geopackage.require_suffix(table, *TABLE_SUFFIXES)

@@ -16,7 +16,7 @@ from geodamage.errors import (
     require,
 )
 from geodamage.geo.blocks import Workers
-from geodamage.geo.files import PathLike, Paths, find_rasters, without_query
+from geodamage.geo.files import PathLike, Paths, find_rasters, raster_name
 from geodamage.progress import log
 from geodamage.store import geotiff
 from geodamage.store.provenance import Provenance, exists_error
@@ -56,7 +56,7 @@ def find_images(images: Paths, mosaic: str | None = None) -> list[Image]:
         return [Image(mosaic, paths)]
     found: dict[str, Image] = {}
     for path in paths:
-        name = Path(without_query(path)).stem
+        name = raster_name(path)
         # Some file systems tell neither case nor the two spellings of an accent apart.
         first = found.setdefault(unicodedata.normalize("NFC", name).casefold(), Image(name, [path]))
         require(

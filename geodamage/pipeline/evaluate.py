@@ -18,7 +18,7 @@ from geodamage.pipeline.scoring import Counts, Subject, Tallies, counts_of, tall
 from geodamage.pipeline.subjects import gather_subjects
 from geodamage.progress import progress_bar
 from geodamage.store.accuracy import TABLE_SUFFIXES, write_accuracy
-from geodamage.store.geopackage import require_suffix
+from geodamage.store.geopackage import SUFFIXES, require_suffix
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import refuse_inputs
 
@@ -62,7 +62,7 @@ def evaluate(
     ours = VectorSource.open(predicted, replace(rule, prefers_usual_field=True))
     theirs, areas = VectorSource.open(reference, rule), open_areas(boundary)
     inputs = ours.files + theirs.files + (areas.files if areas else [])
-    for path, suffixes in ((output, TABLE_SUFFIXES), (errors, (".gpkg",))):
+    for path, suffixes in ((output, TABLE_SUFFIXES), (errors, SUFFIXES)):
         if path is not None:
             require_suffix(Path(path), *suffixes)
             refuse_inputs([Path(path)], inputs)

@@ -15,7 +15,7 @@ from geodamage.geo.vectors import VectorSource, require_crs
 from geodamage.progress import log
 from geodamage.repair.rules import OUTLINES
 from geodamage.store.assessment import summary_of
-from geodamage.store.damage import DAMAGE, Coverage, is_damage_file
+from geodamage.store.damage import Coverage, is_damage_file
 
 # Of a layer with more features, such as a country's, only those around the imagery are listed.
 LISTED_WHOLE, AROUND_METRES = 1_000_000, 1000
@@ -35,7 +35,7 @@ def read_footprints(
     parts, selected = [], []
     for layer in dict.fromkeys(source.layer_for(each.image) for each in coverages):
         features = read_near(layer, coverages)
-        if layer.name == DAMAGE and is_damage_file(layer.path):
+        if "confidence" in features.fields and is_damage_file(layer.path):
             features = _outlines_only(features)
         parts.append(features)
         selected.append(np.isin(features.ids, ids_where(layer, where) if where else features.ids))
@@ -75,5 +75,7 @@ def _surroundings(coverages: Sequence[Coverage], metres: float, crs: str) -> np.
 
 def _outlines_only(features: Features) -> Features:
     """One run may have mapped both the buildings and the damage on them."""
-    is_outline = np.isin([class_name(v) for v in features.fields["class"].values], OUTLINES)
+    is_outline = np.isin(
+        [class_name(v) for v in features.fields[features.field("class") or ""].values], OUTLINES
+    )
     return features[is_outline] if is_outline.any() else features

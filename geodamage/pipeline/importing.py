@@ -13,6 +13,7 @@ import shapely
 from geodamage.errors import require
 from geodamage.formats.labelled import BACKGROUND, Sample
 from geodamage.geo.blocks import Workers, thread_count
+from geodamage.geo.crs import PIXELS
 from geodamage.geo.files import stamp
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import ClassRule
@@ -90,7 +91,7 @@ class Importer:
         (self.output / MANIFEST).unlink(missing_ok=True)
 
     def _import(self, name: str, split: Path, sample: Sample) -> Outcome:
-        scene = Scene.open(sample.name, [str(sample.image)], any_units=True)
+        scene = Scene.open(sample.name, [str(sample.image)], assume=PIXELS)
         grid, labels = sample.read(scene.grid)
         rename = np.frompyfunc(ClassRule(renames=self.renames).rename, 1, 1)
         labels = replace(labels, classes=rename(labels.classes))
@@ -107,7 +108,7 @@ class Importer:
             self._write_image(image, scene, grid, made),
         ]
         if sample.before:
-            before = Scene.open(sample.name, [str(sample.before)], any_units=True)
+            before = Scene.open(sample.name, [str(sample.before)], assume=PIXELS)
             require(before.grid.box == grid.box, f"{sample.before} is not of its pair's size.")
             written.append(self._write_image(folder / "before" / image.name, before, grid, made))
         self.counts.append(Counter(labels.classes))

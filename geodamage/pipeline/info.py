@@ -18,7 +18,7 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import SUFFIXES, VectorSource
 from geodamage.store.assessment import read_summary
 from geodamage.store.card import read_card
-from geodamage.store.damage import damage_layer, damage_totals, is_damage_file, read_coverage
+from geodamage.store.damage import damage_totals, is_damage_file, read_coverage
 from geodamage.store.dataset import Dataset
 from geodamage.store.geotiff import valid_share
 from geodamage.store.prediction import NODATA, Prediction
@@ -172,7 +172,7 @@ def _model(path: str) -> Facts:
         if f1 is None
         else f"{name} reached only F1 {f1:.2f} on validation."
         for name, f1 in scores.items()
-        if f1 is None or f1 < WEAK_F1
+        if history and (f1 is None or f1 < WEAK_F1)
     ]
     return {"kind": "model", **facts, "val_f1": scores, "problems": problems}
 
@@ -186,7 +186,7 @@ def _damage(path: str) -> Facts:
     ]
     return {
         "kind": "damage",
-        "crs": crs_name(damage_layer(path).crs),
+        "crs": crs_name(VectorSource.open(path).layers[0].crs),
         "classes": classes,
         "polygons": counts,
         "area_m2": areas,

@@ -6,6 +6,7 @@ from typing import Any
 
 from geodamage import defaults
 from geodamage.errors import require, require_choice
+from geodamage.geo.crs import PIXELS
 from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
@@ -71,12 +72,13 @@ def predict(
     destination = Destination.open(output, "predict", found, overwrite or dry_run)
     output_bands(passes)  # refuses models that cannot share a file
     options, card = geotiff.creation_options(creation_options), passes[0].model.card
+    assume = PIXELS if card.units == "px" else None
     settings: dict[str, Any] = {"size": size, "padding": padding, "recipe": recipe, "tta": tta}
     settings |= {"adapt": adapt, "precision": precision}
     settings |= {"near_buildings": near_buildings, "co": options}
 
     def open_scene(image: Image) -> Scene:
-        return clip(_as_model_sees(Scene.open(*image, any_units=card.units == "px"), card), areas)
+        return clip(_as_model_sees(Scene.open(*image, assume=assume), card), areas)
 
     def plan(scene: Scene, passes: tuple[Pass, ...]) -> BlockTask:
         wanted = None
@@ -87,7 +89,7 @@ def predict(
         return BlockTask(scene, block, wanted, passes, device, precision, threads)
 
     def predict_image(image: Image) -> Outcome:
-        scene = Scene.open(*image, any_units=card.units == "px")
+        scene = Scene.open(*image, assume=assume)
         path = destination.path_for(image)
         inputs = [*image.paths, *(each.model.path for each in passes), boundary, buildings]
         state = stamps(scene, areas, footprints) + [each.model.sha256 for each in passes]

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
-from geodamage.geo.crs import is_pixels
+from geodamage.geo.crs import if_pixels
 from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.mosaic import fill_gaps
@@ -66,7 +66,7 @@ def preview(
         columns = math.ceil(math.sqrt(len(found)))
         scenes = [
             _reduced(
-                Scene.open(*image, any_units=is_pixels(ours.layers[0].crs)),
+                Scene.open(*image, assume=if_pixels(ours.layers[0].crs)),
                 PICTURE_PIXELS // math.sqrt(columns),
             )
             for image in found

@@ -7,6 +7,7 @@ from pathlib import Path
 from geodamage import defaults
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import thread_count
+from geodamage.geo.crs import if_pixels
 from geodamage.geo.files import PathLike, Paths, as_list, digest, stamp
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
@@ -115,10 +116,8 @@ def _scenes(survey: Survey, given: Sequence[Scene]) -> tuple[list[Scene], list[s
     for name, each in coverages.items():
         try:
             require(name in by_name or each.sources, "Its file is not recorded.")
-            in_pixels = each.grid.in_pixels
-            scenes.append(
-                by_name.pop(name, None) or Scene.open(name, each.sources, any_units=in_pixels)
-            )
+            assume = if_pixels(each.grid.crs)
+            scenes.append(by_name.pop(name, None) or Scene.open(name, each.sources, assume=assume))
         except InputError as error:
             if not by_name:
                 missing.append(name)

@@ -16,7 +16,7 @@ from geodamage.geo.vectors import VectorSource, require_crs
 from geodamage.pipeline.batch import find_images
 from geodamage.pipeline.scoring import Subject
 from geodamage.progress import log
-from geodamage.store.damage import damage_layer, is_damage_file, read_coverage
+from geodamage.store.damage import is_damage_file, read_coverage
 
 # An indexed reference with more polygons than this is read block by block.
 HELD_IN_MEMORY = 20_000
@@ -117,9 +117,9 @@ def _read_box(layer: Layer, rule: ClassRule, grid: Grid, box: Box, **filters: An
 
 
 def _from_coverage(source: VectorSource) -> list[View]:
-    layer = source.layers[0] if source.is_shared else damage_layer(source.path)
     rule, views = source.rule or ClassRule(), []
     for each in read_coverage(source.path):
+        layer = source.layer_for(each.image)
         # A polygon drawn in by hand has no image, and counts wherever it lies.
         quoted = each.image.replace("'", "''")
         where = f"image = '{quoted}' OR image IS NULL OR image = ''"

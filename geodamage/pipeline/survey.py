@@ -9,7 +9,7 @@ import numpy as np
 from geodamage.errors import require
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
-from geodamage.geo.crs import is_pixels, metric_crs, reproject_points
+from geodamage.geo.crs import if_pixels, metric_crs, reproject_points
 from geodamage.geo.files import PathLike, Paths, digest, stamp
 from geodamage.geo.layer import ClassRule, list_some
 from geodamage.geo.polygons import IGNORE, Polygons, extents_message
@@ -18,7 +18,7 @@ from geodamage.geo.trace import Fragments, Regions, join, trace_block, trace_blo
 from geodamage.geo.vectors import VectorSource, require_crs
 from geodamage.pipeline.batch import find_images
 from geodamage.progress import log
-from geodamage.store.damage import Coverage, damage_layer, is_damage_file, read_coverage
+from geodamage.store.damage import Coverage, is_damage_file, read_coverage
 from geodamage.store.detections import Detections, fingerprint
 from geodamage.store.review import Review
 
@@ -67,11 +67,9 @@ class SurveyFiles:
             f"{source.path} has no coverage layer to say what ground was seen. "
             "Pass the imagery with --image.",
         )
-        if own:
-            source = replace(source, layers=[damage_layer(source.path)])
-        any_units = is_pixels(source.layers[0].crs)
+        assume = if_pixels(source.layers[0].crs)
         found = find_images(images, mosaic) if images else []
-        scenes = [Scene.open(*image, any_units=any_units) for image in found]
+        scenes = [Scene.open(*image, assume=assume) for image in found]
         return cls(source, scenes, None if review is None else Review.open(review), own)
 
     @property
@@ -94,9 +92,8 @@ class SurveyFiles:
         crs = metric_crs(crs, *reproject_points(np.array([grid.centre]), grid.crs, crs)[0])
         parts = []
         for layer, each in layers.items():
-            parts.append(
-                Detections.read(layer, rule, crs, self.own, each.image * (not source.is_shared))
-            )
+            image = each.image * (not source.is_shared)
+            parts.append(Detections.read(layer, rule, crs, self.own, image))
             placed = replace(Polygons.plain(parts[-1].geometries, crs), origin=str(layer))
             images = coverages if source.is_shared else [each]
             if len(placed) and not self.own and not any(len(placed.on(c.grid)) for c in images):

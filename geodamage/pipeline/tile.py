@@ -67,7 +67,7 @@ def tile(
 
     With `review`, `labels` is the damage file that was reviewed, and only decided polygons teach.
     """
-    rule = _tile_rule(recipe, size, stride, min_overlap, background, seed)
+    rule = tile_rule(recipe, size, stride, min_overlap, background, seed)
     reviewed = None
     if review is not None:
         require(
@@ -86,7 +86,7 @@ def tile(
     job = Provenance.of(
         "tile", folder / MANIFEST, [*as_list(images), labels, boundary], settings | asked, None
     )
-    extended = _dataset_to_extend(folder, job, append, overwrite)
+    extended = dataset_to_extend(folder, job, append, overwrite)
 
     with raster_session():
         tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite, len(found))
@@ -176,7 +176,7 @@ class _Tiler:
         return placed
 
 
-def _dataset_to_extend(
+def dataset_to_extend(
     folder: Path, job: Provenance, append: bool, overwrite: bool
 ) -> Dataset | None:
     require(not folder.is_file(), f"{folder} is a file, and a dataset is a folder.")
@@ -191,7 +191,7 @@ def _dataset_to_extend(
     return None
 
 
-def _tile_rule(
+def tile_rule(
     recipe: str,
     size: int,
     stride: int,

@@ -48,10 +48,23 @@ class SceneLabels:
         labelled, background = choose_tiles(
             scene, objects.geometries[objects.classes != IGNORE], rule
         )
+        return cls.on_tiles(
+            scene, objects, classes, np.vstack([labelled, background]), len(labelled)
+        )
+
+    @classmethod
+    def on_tiles(
+        cls,
+        scene: Scene,
+        objects: Polygons,
+        classes: Sequence[str],
+        tiles: np.ndarray,
+        labelled: int,
+    ) -> "SceneLabels":
         about = {name: np.isin(objects.classes, [name, NOT + name]) for name in classes}
         shapes = {name: Shapes.of(objects.geometries[rows]) for name, rows in about.items()}
         wkb = shapely.to_wkb(scene.grid.polygons_to_world(objects.geometries))
-        return cls(shapes, wkb, objects.classes, np.vstack([labelled, background]), len(labelled))
+        return cls(shapes, wkb, objects.classes, tiles, labelled)
 
 
 def write_scene(

@@ -13,7 +13,7 @@ from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import raster_session
 from geodamage.learn.recipe import MASK2FORMER, PAPER_EPOCHS, PAPER_PATIENCE, Recipe, choose_recipe
-from geodamage.store.card import Card, ModelFile, read_card
+from geodamage.store.card import Card, ModelFile, read_card, stored_provenance
 from geodamage.store.dataset import Dataset
 from geodamage.store.geopackage import require_suffix
 from geodamage.store.provenance import Provenance
@@ -100,7 +100,7 @@ def train(
     length = {"epochs": epochs, "max_minutes": max_minutes, "patience": patience}
     provenance = replace(job, settings=job.settings | length)
 
-    checkpoint, stored = path.with_suffix(".checkpoint"), _stored_provenance(path)
+    checkpoint, stored = path.with_suffix(".checkpoint"), stored_provenance(path)
     if path.exists():  # to resume is to accept another length
         (job if resume else provenance).is_current(path, stored, overwrite)
     if stored == provenance and not overwrite:
@@ -227,13 +227,6 @@ def _resolution(sets: Sequence[Dataset]) -> float:
         f"The datasets differ in resolution: {listed}. Tile them with one --resolution.",
     )
     return sets[0].resolution
-
-
-def _stored_provenance(path: Path) -> Provenance | None:
-    try:
-        return Provenance.parse(read_card(path).provenance)
-    except InputError:
-        return None
 
 
 def _result(path: Path, card: Card, status: str) -> TrainResult:

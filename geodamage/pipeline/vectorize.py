@@ -19,7 +19,14 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.trace import BLOCK, Fragments, Regions, join, trace_block, trace_blocks
 from geodamage.progress import progress_bar
 from geodamage.store import geopackage
-from geodamage.store.damage import COVERAGE, DAMAGE, Coverage, DamageWriter, damage_totals
+from geodamage.store.damage import (
+    COVERAGE,
+    DAMAGE,
+    Coverage,
+    DamageWriter,
+    damage_totals,
+    layers_of,
+)
 from geodamage.store.prediction import FLOOR, Prediction, class_masks
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import refuse_inputs
@@ -66,7 +73,7 @@ def write_damage(
 ) -> VectorizeResult:
     """With `any_settings`, an unedited earlier result is replaced whatever made it, and an
     edited one of this very job is kept."""
-    geopackage.require_suffix(path, ".gpkg")
+    geopackage.require_suffix(path, *geopackage.SUFFIXES)
     _require_distinct(files)
     classes = list(dict.fromkeys(name for file in files for name in file.classes))
     percents = check_settings(classes, min_area, thresholds)
@@ -76,10 +83,13 @@ def write_damage(
         "vectorize", path, inputs, settings, [file.raster.stamp for file in files]
     )
     refuse_inputs([path], [file.raster.path for file in files])
-    overwrite |= any_settings and geopackage.is_outdated(path, (DAMAGE, COVERAGE), provenance)
+    images = list(dict.fromkeys(file.name for file in files))
+    layer_of = layers_of(path, images)
+    layers = [*dict.fromkeys(layer_of.values()), COVERAGE]
+    overwrite |= any_settings and geopackage.is_outdated(path, layers, provenance)
     if any_settings and not overwrite and geopackage.is_edited_result(path, DAMAGE, provenance):
         status = "edited"
-    elif geopackage.is_current(path, (DAMAGE, COVERAGE), provenance, overwrite):
+    elif geopackage.is_current(path, layers, provenance, overwrite):
         status = "unchanged"
     else:
         status = "written"
@@ -89,12 +99,11 @@ def write_damage(
             raster_session(workers.count, strips),
             geopackage.staged_package(path, provenance) as package,
         ):
-            writer = DamageWriter(package, crs, classes, min_area)
+            writer = DamageWriter(package, crs, classes, min_area, layer_of)
             writer.finish(
                 [_trace(file.with_thresholds(percents), writer, workers) for file in files]
             )
     counts, areas = damage_totals(path, classes)
-    images = list(dict.fromkeys(file.name for file in files))
     return VectorizeResult(str(path), status, crs_name(crs), images, counts, areas)
 
 

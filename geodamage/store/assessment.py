@@ -45,7 +45,7 @@ class Assessment:
 
 
 def summary_of(layer: Layer) -> dict[str, Any] | None:
-    if (text := (layer.info["layer_metadata"] or {}).get(SUMMARY)) is None:
+    if (text := layer.tags.get(SUMMARY)) is None:
         return None
     summary = json.loads(text)
     require_format(layer.path, summary["format_version"], FORMAT_VERSION)
@@ -53,7 +53,7 @@ def summary_of(layer: Layer) -> dict[str, Any] | None:
 
 
 def read_summary(path: PathLike) -> dict[str, Any] | None:
-    layers = polygon_layers(str(path)) if Path(path).is_file() else []
+    layers = polygon_layers(str(path)) if geopackage.layer_names(Path(path)) else []
     return next((summary_of(layer) for layer in layers if layer.name == BUILDINGS), None)
 
 
@@ -150,7 +150,7 @@ def _write_package(
             package.add_style(name, styles[name])
 
 
-def _add(package: geopackage.PackageWriter, name: str, features: Features) -> None:
+def _add(package: geopackage.Writer, name: str, features: Features) -> None:
     taken = {field.casefold() for field in features.fields}
     id_name = _unused(features.id_name, taken)
     fields = {id_name: Column.of(features.ids)} | features.fields

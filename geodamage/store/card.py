@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from geodamage.errors import InputError, require
 from geodamage.geo.files import PathLike
-from geodamage.store.provenance import require_format
+from geodamage.store.provenance import Provenance, require_format
 
 FORMAT_VERSION = 1
 HEADER_KEY = "geodamage"
@@ -33,6 +33,7 @@ class Card:
     any_size: bool = False  # accuracy holds at other window sizes, so windows may be cut down
     input_size: int | None = None  # the only size that the network takes, if it has one
     thresholds: dict[str, int] = field(default_factory=dict)
+    half: bool = True  # False if 16 bits were found to change its map
     int8_weight_bits: int | None = None  # the fewest with which accuracy holds in int8
     input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per layer
     training: dict[str, Any] = field(default_factory=dict)
@@ -66,6 +67,13 @@ def read_card(path: PathLike) -> Card:
         raise InputError(
             f"{path} is not a geodamage model, or is truncated. Make one with geodamage train."
         ) from error
+
+
+def stored_provenance(path: Path) -> Provenance | None:
+    try:
+        return Provenance.parse(read_card(path).provenance)
+    except InputError:
+        return None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Damage files: the polygons, and per image the ground that was predicted."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,15 @@ import pyogrio
 import shapely
 from affine import Affine
 
+from geodamage.errors import require
 from geodamage.geo.crs import area_scale, is_pixels, metric_crs, reproject, same_crs
 from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid, known
 from geodamage.geo.layer import ClassRule, Layer, polygon_layers
 from geodamage.geo.trace import Regions
-from geodamage.store.geopackage import BatchedLayer, PackageWriter, read_only, unedited
+from geodamage.geo.vectors import VectorSource, damage_layers
+from geodamage.store.geodatabase import is_geodatabase, legal_name, toolbox_name
+from geodamage.store.geopackage import BatchedLayer, Writer, read_only, unedited
 from geodamage.store.provenance import require_format
 from geodamage.store.styles import categorised_style, class_colours, outline_style
 
@@ -66,27 +70,52 @@ class Coverage:
         return shapely.MultiPolygon(list(self.grid.polygons_to_world(ground, crs)))
 
 
+def layers_of(path: Path, images: Sequence[str]) -> dict[str, str]:
+    """The layer for each image's polygons. In a geodatabase each has its own, as in the toolbox."""
+    if not is_geodatabase(path):
+        return dict.fromkeys(images, DAMAGE)
+    layers, owners = {image: legal_name(image) for image in images}, {COVERAGE: "the coverage"}
+    for image, layer in layers.items():
+        owner = owners.setdefault(layer.casefold(), image)
+        require(owner == image, f"{owner} and {image} would share a layer of {path}. Rename one.")
+    return layers
+
+
 class DamageWriter:
     def __init__(
-        self, package: PackageWriter, crs: str, classes: Sequence[str], min_area: float
+        self,
+        package: Writer,
+        crs: str,
+        classes: Sequence[str],
+        min_area: float,
+        layers: Mapping[str, str],
     ) -> None:
         self.package, self.crs, self.classes, self.min_area = package, crs, classes, min_area
-        fields = FIELDS | ({"area_px": float} if is_pixels(crs) else {})
-        self.layer = BatchedLayer(package, DAMAGE, fields, crs)
+        self.spell = toolbox_name if is_geodatabase(package.path) else str
+        fields = {self.spell(k) if k == "class" else k: kind for k, kind in FIELDS.items()}
+        fields |= {"area_px": float} if is_pixels(crs) else {}
+        named = {name: BatchedLayer(package, name, fields, crs) for name in set(layers.values())}
+        self.layers = {image: named[name] for image, name in layers.items()}
+        self.latest: BatchedLayer | None = None
 
     def add(self, image: str, name: str, grid: Grid, regions: Regions) -> None:
         sizes = (regions.pixels * grid.resolution**2).round(9)
-        if (keep := sizes >= self.min_area).any():
-            polygons = regions.polygons(grid.to_world(regions.points, self.crs))[keep]
-            ids = region_ids(image, name, grid, regions)[keep]
-            confidence = (regions.totals / regions.pixels / 100).round(4)[keep]
-            if grid.in_pixels:
-                self.layer.add(polygons, ids, image, name, np.nan, confidence, sizes[keep])
-            else:
-                self.layer.add(polygons, ids, image, name, sizes[keep], confidence)
+        if not (keep := sizes >= self.min_area).any():
+            return
+        if self.latest and self.latest is not self.layers[image]:
+            self.latest.flush()  # lest every image's layer hold a batch
+        self.latest = self.layers[image]
+        polygons = regions.polygons(grid.to_world(regions.points, self.crs))[keep]
+        labels = (region_ids(image, name, grid, regions)[keep], image, self.spell(name))
+        confidence = (regions.totals / regions.pixels / 100).round(4)[keep]
+        if grid.in_pixels:
+            self.latest.add(polygons, *labels, np.nan, confidence, sizes[keep])
+        else:
+            self.latest.add(polygons, *labels, sizes[keep], confidence)
 
     def finish(self, coverages: Sequence[Coverage]) -> None:
-        self.layer.flush()
+        for layer in dict.fromkeys(self.layers.values()):
+            layer.flush()
         rows = [coverage.row() for coverage in coverages]
         fields = {name: [row[name] for row in rows] for name in rows[0]}
         outlines = shapely.to_wkb([coverage.outline(self.crs) for coverage in coverages])
@@ -119,36 +148,40 @@ def damage_totals(
     path: Path, classes: Sequence[str]
 ) -> tuple[dict[str, int], dict[str, float | None]]:
     """The number and area of each class's polygons. An editor leaves their stored areas stale."""
-    layer = damage_layer(str(path))
-    if unedited(path, DAMAGE):
+    source = VectorSource.open(path)
+    counts, areas = (Counter[str](dict.fromkeys(classes, 0)) for _ in range(2))
+    if not is_geodatabase(path) and unedited(path, DAMAGE):
         query = f"SELECT class, count(*), total(area_m2) FROM {DAMAGE} GROUP BY class"
         with closing(read_only(path)) as database:
             rows = database.execute(query).fetchall()
     else:
-        grid, found = read_coverage(str(path))[0].grid, layer.read(ClassRule())
-        crs = metric_crs(grid.crs, *grid.centre)
-        placed = reproject(found.geometries, found.crs, crs)
-        areas = shapely.area(placed) * area_scale(crs, placed)
-        rows = [(n, len(found.of_class(n)), areas[found.classes == n].sum()) for n in found.names]
-    rows = [(name, 0, 0.0) for name in classes] + rows
-    sizes = {name: None if is_pixels(layer.crs) else known(area, 4) for name, _, area in rows}
-    return {name: count for name, count, _ in rows}, sizes
+        grids = {source.layer_for(each.image): each.grid for each in read_coverage(str(path))}
+        rows = [row for layer, grid in grids.items() for row in _measured(layer, grid)]
+    for name, count, area in rows:
+        counts[name] += count
+        areas[name] += area
+    in_pixels = is_pixels(source.layers[0].crs)
+    return dict(counts), {k: None if in_pixels else known(area, 4) for k, area in areas.items()}
+
+
+def _measured(layer: Layer, grid: Grid) -> list[tuple[str, int, float]]:
+    found, crs = layer.read(ClassRule()), metric_crs(grid.crs, *grid.centre)
+    placed = reproject(found.geometries, found.crs, crs)
+    areas = shapely.area(placed) * area_scale(crs, placed)
+    return [(n, len(found.of_class(n)), areas[found.classes == n].sum()) for n in found.names]
 
 
 def is_damage_file(path: str) -> bool:
-    layers = {layer.name: layer for layer in polygon_layers(path)}
-    return {DAMAGE, COVERAGE} <= set(layers) and "transform" in layers[COVERAGE].info["fields"]
-
-
-def damage_layer(path: str) -> Layer:
-    return next(layer for layer in polygon_layers(path) if layer.name == DAMAGE)
+    layers = polygon_layers(path)
+    return any(layer.is_coverage for layer in layers) and bool(damage_layers(layers))
 
 
 def read_coverage(path: str) -> list[Coverage]:
     meta, _, wkb, columns = pyogrio.raw.read(path, layer=COVERAGE)
     found = []
     for outline, *values in zip(shapely.from_wkb(wkb), *columns, strict=True):
-        row = dict(zip(meta["fields"], values, strict=True))
+        # A geodatabase calls the date `date_`.
+        row = {name.rstrip("_"): v for name, v in zip(meta["fields"], values, strict=True)}
         require_format(path, row["format_version"], FORMAT_VERSION)
         transform = Affine(*json.loads(row["transform"]))
         grid = Grid(row["crs"], transform, int(row["width"]), int(row["height"]))

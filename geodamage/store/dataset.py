@@ -20,7 +20,8 @@ from geodamage.geo.reduced import ReducedScene
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.source import Source
-from geodamage.store.geopackage import BatchedLayer, staged_package, write_layer
+from geodamage.store.geopackage import BatchedLayer, staged_package
+from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import Provenance, require_format
 from geodamage.store.staging import MANIFEST, read_json, write_json
 

@@ -86,5 +86,5 @@ class Detections:
 
 def fingerprint(layer: Layer) -> str:
     """Names the run that made a damage file, whatever has been edited since."""
-    made = Provenance.parse((layer.info["layer_metadata"] or {}).get(TAG))
+    made = Provenance.parse(layer.tags.get(TAG))
     return digest([made.settings, made.stamp] if made else [layer.name, layer.info["total_bounds"]])

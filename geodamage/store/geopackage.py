@@ -1,9 +1,11 @@
-"""Layers added to a GeoPackage, leaving whatever else it holds untouched."""
+"""Layers added to a GeoPackage, leaving whatever else it holds untouched.
+
+A path that ends in .gdb is handed on to the writer of geodatabases.
+"""
 
 import sqlite3
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,13 +13,16 @@ from typing import Any
 import numpy as np
 import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from geodamage.errors import require
 from geodamage.geo.layer_list import list_layers
+from geodamage.store import geodatabase
+from geodamage.store.geodatabase import GeodatabaseWriter, is_geodatabase, legal_name
+from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import staged, write_error
 
+SUFFIXES = (".gpkg", ".gdb")
 WRITTEN = "GEODAMAGE_WRITTEN"
 REGISTERS = ("extensions", "geometry_columns", "metadata_reference", "ogr_contents", "contents")
 BATCH_POINTS = 500_000
@@ -28,11 +33,16 @@ def require_suffix(path: Path, *suffixes: str) -> None:
 
 
 def layer_names(path: Path) -> list[str]:
-    return [layer.name for layer in list_layers(str(path))] if path.exists() else []
+    return (
+        [layer.name for layer in list_layers(str(path))]
+        if path.is_file() or any(path.glob("*"))
+        else []
+    )
 
 
 def is_current(path: Path, layers: Sequence[str], provenance: Provenance, overwrite: bool) -> bool:
-    present = [name for name in layer_names(path) if name.casefold() in layers]
+    wanted = {(legal_name(name) if is_geodatabase(path) else name).casefold() for name in layers}
+    present = [name for name in layer_names(path) if name.casefold() in wanted]
     states = [provenance.is_current(path, unedited(path, name), overwrite) for name in present]
     return len(present) == len(layers) and all(states)
 
@@ -55,6 +65,8 @@ def _tags(path: Path, layer: str) -> dict[str, str]:
 
 def unedited(path: Path, layer: str) -> Provenance | None:
     """The layer's provenance, unless someone has changed the layer since."""
+    if is_geodatabase(path):
+        return geodatabase.unedited(path, layer)
     tags = _tags(path, layer)
     with closing(read_only(path)) as database:
         query = "SELECT last_change FROM gpkg_contents WHERE table_name = ?"
@@ -64,27 +76,6 @@ def unedited(path: Path, layer: str) -> Provenance | None:
 
 def read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
-
-
-def write_layer(
-    path: Path,
-    layer: str,
-    fields: Mapping[str, Any],
-    wkb: np.ndarray | None = None,
-    crs: str | None = None,
-    kind: str = "Polygon",
-    **options: Any,
-) -> None:
-    columns = [np.asarray(values) for values in fields.values()]
-    columns = [column.astype(object) if column.dtype.kind == "U" else column for column in columns]
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            pyogrio.raw.write(
-                str(path), wkb, columns, list(fields), layer=layer, crs=crs,
-                geometry_type=None if wkb is None else kind, **options,
-            )  # fmt: skip
-    except (DataSourceError, DataLayerError) as error:
-        raise write_error(path, error) from error
 
 
 class PackageWriter:
@@ -135,12 +126,13 @@ class PackageWriter:
         write_layer(self.path, "layer_styles", fields, append=has_styles, **options)
 
 
+Writer = PackageWriter | GeodatabaseWriter
+
+
 class BatchedLayer:
     """Takes polygons as they come, and writes them in batches of bounded size."""
 
-    def __init__(
-        self, package: PackageWriter, name: str, fields: Mapping[str, Any], crs: str
-    ) -> None:
+    def __init__(self, package: Writer, name: str, fields: Mapping[str, Any], crs: str) -> None:
         self.package, self.name, self.fields, self.crs = package, name, fields, crs
         self._clear()
 
@@ -166,8 +158,13 @@ class BatchedLayer:
         self.size = 0
 
 
+def staged_package(path: Path, provenance: Provenance) -> AbstractContextManager[Writer]:
+    stage = geodatabase.staged_geodatabase if is_geodatabase(path) else _staged_geopackage
+    return stage(path, provenance)
+
+
 @contextmanager
-def staged_package(path: Path, provenance: Provenance) -> Iterator[PackageWriter]:
+def _staged_geopackage(path: Path, provenance: Provenance) -> Iterator[PackageWriter]:
     _require_closed(path)
     with staged(path) as draft:
         if layer_names(path):

@@ -51,6 +51,19 @@ def staged(path: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A working folder on the output's disk, since the system's own may be small."""
+    folder = beside(path, "scratch")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
+    except OSError as error:
+        raise write_error(path, error) from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def write_error(path: Path, cause: object) -> GeodamageError:
     return GeodamageError(f"Writing {path.name} failed: {cause}. Check the free disk space.")
 

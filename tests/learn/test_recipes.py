@@ -111,16 +111,16 @@ def test_the_average_trails_the_weights_and_gives_them_back():
 
 
 def test_large_objects_are_learnt_on_coarser_pixels_and_mapped_on_the_fine_ones():
-    boxes = [tuple(4 * side for side in box) for box in BOXES]
-    made.write_image("big.tif", painted(1280, 1280, red=boxes))
+    boxes = [tuple(5 * side for side in box) for box in BOXES]
+    made.write_image("big.tif", painted(1600, 1600, red=boxes))
     made.write_polygons("big.gpkg", [ground(*box) for box in boxes], "roof")
-    cli("tile big.tif --labels big.gpkg -o big --size 256 --stride 64")
-    cli(f"train big -o m.safetensors {TINY} --epochs 3 --lr 0.01")
+    cli("tile big.tif --labels big.gpkg -o big --stride 64")
+    cli(f"train big -o m.safetensors {TINY} --epochs 10 --lr 0.01")
     card = read_card("m.safetensors")
-    assert (card.downsample, card.resolution) == (2, 0.05)
+    assert (card.downsample, card.resolution) == (4, 0.05)
     cli("run big.tif --model m.safetensors --reference big.gpkg --min-f1 0.95 -o out")
-    assert read("out/predictions/big.tif").shape == (1, 1280, 1280)
-    assert "multiple of 64" in refusal("predict big.tif --model m.safetensors --size 96 -o x.tif")
+    assert read("out/predictions/big.tif").shape == (1, 1600, 1600)
+    assert "multiple of 128" in refusal("predict big.tif --model m.safetensors --size 96 -o x.tif")
 
 
 @pytest.mark.parametrize("kinds", [(False, False), (False, True), (True, False), (True, True)])

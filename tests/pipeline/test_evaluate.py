@@ -174,11 +174,14 @@ def test_tables_keep_hostile_names_as_text_and_other_layers_as_they_are():
     name = "=1+1 <script>'é"
     write_damage(name, [(0, 0, 10, 10)])
     write_polygons("truth.gpkg", [ground(0, 0, 20, 10)], "hole")
-    for table, driver in (("t.gpkg", "GPKG"), ("t.gdb", "OpenFileGDB")):
+    for table, driver, layer in (
+        ("t.gpkg", "GPKG", "accuracy"),
+        ("t.gdb", "OpenFileGDB", "Accuracy_Hole"),
+    ):
         write_polygons(table, [ground(0, 0, 1, 1)], "mine", layer="notes", driver=driver)
         cli(f"{EVALUATE} -o {table}")
         cli(f"{EVALUATE} -o {table} --overwrite")
-        frame = pyogrio.read_dataframe(table, layer="accuracy")
+        frame = pyogrio.read_dataframe(table, layer=layer).rename(columns=str.lower)
         assert frame[["image", "tp", "fn", "iou"]].to_numpy().tolist() == [
             [name, 100, 100, 0.5],
             ["All", 100, 100, 0.5],

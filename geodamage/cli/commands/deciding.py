@@ -17,7 +17,7 @@ def assess(
     buildings: Annotated[
         str, option("--buildings", "VECTOR", "Footprints, or a building model's map.")
     ],
-    output: Annotated[str, output("FILE", "A .gpkg, .csv or .xlsx file.")],
+    output: Annotated[str, output("FILE", "A .gpkg, .gdb, .csv or .xlsx file.")],
     images: o.ImagesOption = None,
     mosaic: o.Mosaic = None,
     review: o.Review = None,

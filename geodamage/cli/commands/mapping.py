@@ -48,7 +48,10 @@ def vectorize(
     predictions: Annotated[
         list[str], Argument(metavar="PREDICTION...", help="Files or folders made by predict.")
     ],
-    output: Annotated[str, output("GPKG", "The GeoPackage. Other layers in it are kept.")],
+    output: Annotated[
+        str,
+        output("FILE", "A .gpkg, or a .gdb with a layer per image. Other layers in it are kept."),
+    ],
     min_area: o.MinArea = 0,
     thresholds: o.Thresholds = None,
     dst_crs: o.DstCrs = None,
@@ -82,7 +85,7 @@ def evaluate(
         option("--group", "NAME=PATTERN", "Add a row for the images named like this. Repeatable."),
     ] = None,
     errors: Annotated[
-        str | None, option("--errors", "GPKG", "Write the TP, FP and FN polygons here.")
+        str | None, option("--errors", "FILE", "A .gpkg or .gdb for the TP, FP and FN polygons.")
     ] = None,
     min_f1: o.MinF1 = None,
     overwrite: o.Overwrite = False,

@@ -99,6 +99,13 @@ class Mask2Former(nn.Module):
         return loss, None if self.training else _logits(*last.values(), image.shape[2:])
 
 
+class _BatchNorm(nn.BatchNorm2d):
+    """Gives fp32, as GroupNorm does on a GPU: the places that attention samples take its type."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features.float())
+
+
 def _logits(masks: Tensor, classes: Tensor, size: torch.Size) -> Tensor:
     """Each query's mask, weighted by its class, and summed. A softmax scales the sums to 1."""
     shares = classes.float().softmax(-1)[..., :-1]
@@ -130,10 +137,12 @@ def create(layout: Layout, outputs: int, encoder: str, pretrained: bool | str) -
         network = Mask2Former(transformers.Mask2FormerForUniversalSegmentation(config))
         if pretrained:
             _load_published(network, _source(encoder, pretrained))
+    # Some releases run a classifier's last norm and drop its result. It is no part of the model.
+    getattr(network.encoder, "swin", network.encoder).layernorm = nn.Identity()
     if layout["norm"] == "batch":
         for block in list(network.body.model.pixel_level_module.decoder.modules()):
             if isinstance(block, nn.Sequential) and isinstance(block[1], nn.GroupNorm):
-                block[1] = nn.BatchNorm2d(block[1].num_channels)
+                block[1] = _BatchNorm(block[1].num_channels)
     return network
 
 

@@ -1,0 +1,1 @@
+"""Repeats the roof paper's experiments from its authors' download. Run it with `make paper`."""
