@@ -57,7 +57,12 @@ def _row(tool: str, seconds: float, timing: Timing, size: float, **more: object)
 
 def predict(peers: Peers, inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
     image, size = inputs.image(MEDIUM), megapixels(MEDIUM)
-    peers.script("export", model, out / "exported")
+    from safetensors.torch import save_file
+
+    from geodamage.learn.model_file import load_model
+
+    save_file(load_model(model).network.state_dict(), out / "named.safetensors")
+    peers.script("export", out / "named.safetensors", out / "exported")
     times = {}
     for peer, precision in [
         ("habitat-mapper", "fp32"),

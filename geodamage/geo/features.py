@@ -84,7 +84,8 @@ def read_features(layer: Layer, **filters: Any) -> Features:
 
     meta, ids, wkb, arrays = read(force_2d=True, datetime_as_string=True, **filters)
     fields = {}
-    for name, kind, values in zip(meta["fields"], meta["dtypes"], arrays, strict=True):
+    kinds = np.where(np.array(meta["ogr_types"], str) == "OFTString", "str", meta["dtypes"])
+    for name, kind, values in zip(meta["fields"], kinds, arrays, strict=True):
         column = Column.of(values)
         if kind == "int64" and values.dtype.kind == "f" and (abs(values) >= 2**53).any():
             # With nulls among them they came as floats, which drop the last digits.
@@ -109,7 +110,7 @@ def _as_stored(column: Column, kind: str) -> Column:
         return Column(local, missing, np.array(zones, int))
     if kind.startswith(("int", "bool")):
         return Column(np.where(missing, 0, values).astype(kind), missing)
-    if values.dtype == object:
+    if values.dtype == object and kind != "str":
         return Column(np.frompyfunc(_text, 1, 1)(values), missing)
     return column
 

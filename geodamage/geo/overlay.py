@@ -59,9 +59,25 @@ def subtract(polygons: np.ndarray, others: np.ndarray, pairs: np.ndarray) -> np.
 
 def without_overlaps(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """Ground that several polygons share stays with the one of lowest rank, else the first."""
+    return _cut(polygons, _yielding(polygons, rank))
+
+
+def own_areas(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """The areas of `without_overlaps`, in half the time: most polygons need not be cut."""
+    loser, winner = pairs = _yielding(polygons, rank)
+    winners = _cut(polygons, pairs[:, np.isin(loser, winner)])[winner]
+    lost = np.bincount(loser, in_threads(_shared_area, polygons[loser], winners), len(polygons))
+    return (shapely.area(polygons) - lost).clip(0)
+
+
+def _yielding(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
+    """Two rows of indices: polygons, and those that may take ground from them."""
     place = np.argsort(np.argsort(rank, kind="stable"))
     pairs = shapely.STRtree(polygons).query(polygons)
-    pairs = pairs[:, place[pairs[0]] > place[pairs[1]]]
+    return pairs[:, place[pairs[0]] > place[pairs[1]]]
+
+
+def _cut(polygons: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     return subtract(polygons, polygons, pairs[:, in_threads(_overlap, *polygons[pairs])])
 
 

@@ -8,7 +8,7 @@ import shapely
 
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.crs import area_scale
-from geodamage.geo.overlay import SLIVER, Shared, shared_areas, without_overlaps
+from geodamage.geo.overlay import SLIVER, Shared, own_areas, shared_areas, without_overlaps
 from geodamage.repair.allocation import HALF, allocate, near_pairs
 from geodamage.repair.flights import Ground
 from geodamage.repair.rules import Roles, Settings
@@ -53,7 +53,7 @@ def measure_roofs(
     for place, name in enumerate(roles.classes):
         rank[found.classes == name] = place
     scale = area_scale(crs, found.geometries)
-    own_area = shapely.area(without_overlaps(found.geometries, rank)) * scale
+    own_area = own_areas(found.geometries, rank) * scale
     if roles.grades:  # a grade speaks of the ground that it covers, and is not shared out
         given = shared_areas(found.geometries, outlines)
         given = given._replace(area=given.area / shapely.area(found.geometries)[given.first])

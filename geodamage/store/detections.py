@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -13,6 +14,7 @@ from geodamage.geo.files import digest
 from geodamage.geo.layer import ClassRule, Layer
 from geodamage.geo.polygons import IGNORE
 from geodamage.progress import log
+from geodamage.store.geopackage import unedited
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.review import REJECTED, Review
 
@@ -39,7 +41,10 @@ class Detections:
             found = features.fields[name]
             return np.where(found.missing, np.array(default, object), found.values)
 
-        geometries = features.polygons(layer.crs)
+        is_clean = (
+            own and layer.address.endswith(".gpkg") and unedited(Path(layer.path), layer.name)
+        )
+        geometries = features.geometries if is_clean else features.polygons(layer.crs)
         classes, ids = (
             layer.classes_of(column(class_field, rule.only_class), rule),
             column("id", ""),
