@@ -38,7 +38,7 @@ ASSESSMENT = {
     "moderate_panels": 0.5,
     "severe_panels": 3,
     "destroyed_deck_pct": 25,
-    "graded_pct": 10,
+    "graded_pct": 25,
     "panel_m2": 2.97,
     "waste_pct": 10,
     "repairable_deck_pct": 50,

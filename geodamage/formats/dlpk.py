@@ -7,7 +7,6 @@ from geodamage.errors import require
 from geodamage.formats import emd
 from geodamage.formats.archive import copy_out, names_in, open_archive
 from geodamage.formats.emd import Definition
-from geodamage.geo.files import files_in
 
 FORMS = "a .dlpk, an .emd with its .pth, or a zip or folder that holds either"
 
@@ -16,7 +15,9 @@ def unpack(source: Path, scratch: Path) -> tuple[Definition, Path]:
     """The definition, and a file with the weights. Any Python in the package is left unread."""
     require(source.exists(), f"{source} does not exist.")
     if source.is_dir():
-        found = files_in(source, (".dlpk",)) or files_in(source, (".emd",))
+        # Unzipping may add a folder of the zip's own name.
+        patterns = (f"{depth}[!.]*{end}" for depth in ("", "*/") for end in (".dlpk", ".emd"))
+        found = next(filter(None, (sorted(source.glob(each)) for each in patterns)), [])
         return unpack(Path(_only(list(map(str, found)), source)), scratch)
     if source.suffix.lower() == ".pth":
         require(source.with_suffix(".emd").exists(), f"{source} needs its .emd beside it.")

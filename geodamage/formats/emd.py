@@ -10,9 +10,9 @@ import pyproj
 from geodamage.errors import InputError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.polygons import class_name
+from geodamage.store.card import IMAGENET
 
 MAX_BYTES = 64 << 20
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ class Definition:
         """The mean and deviation of RGB / 255. Scaling and standardising make one linear step."""
         if not (stats := self.fields.get("NormalizationStats")):
             by_band = np.argsort(self.bands())
-            return np.take(IMAGENET_MEAN, by_band).tolist(), np.take(IMAGENET_STD, by_band).tolist()
+            return np.take(IMAGENET["mean"], by_band).tolist(), np.take(
+                IMAGENET["std"], by_band
+            ).tolist()
         try:
             keys = ("band_min_values", "band_max_values", "scaled_mean_values", "scaled_std_values")
             low, high, mean, std = values = np.array([stats[key][:3] for key in keys], float)

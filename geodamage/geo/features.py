@@ -29,7 +29,8 @@ class Column:
     def of(cls, values: Any, missing: np.ndarray | None = None) -> "Column":
         values = np.asarray(values)
         values = values.astype(object) if values.dtype.kind == "U" else values
-        unset = np.equal(values, np.array(None)) if values.dtype == object else values != values
+        is_text = values.dtype == object
+        unset = np.array([value is None for value in values], bool) if is_text else values != values
         return cls(values, unset if missing is None else unset | missing)
 
     def __getitem__(self, rows: np.ndarray) -> "Column":
@@ -78,6 +79,15 @@ class Features:
 
 
 def read_features(layer: Layer, **filters: Any) -> Features:
+    try:
+        return _read_features(layer, **filters)
+    except ValueError as error:
+        raise InputError(
+            f"{layer} has a value that cannot be read: {error}. Correct it, or drop its field."
+        ) from error
+
+
+def _read_features(layer: Layer, **filters: Any) -> Features:
     def read(**options: Any) -> Any:
         with reading(layer.path):
             return pyogrio.raw.read(layer.address, layer.name, return_fids=True, **options)
@@ -104,7 +114,7 @@ def _as_stored(column: Column, kind: str) -> Column:
         return Column(values.astype(kind), missing)
     if kind.startswith("datetime"):
         times = [None if text is None else datetime.fromisoformat(text) for text in values]
-        offsets = [time and time.utcoffset() for time in times]
+        offsets = [time.utcoffset() if time else None for time in times]
         zones = [0 if each is None else UTC + each.total_seconds() // 900 for each in offsets]
         local = np.array([time and time.replace(tzinfo=None) for time in times], "datetime64[ms]")
         return Column(local, missing, np.array(zones, int))

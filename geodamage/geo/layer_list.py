@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -14,8 +15,9 @@ import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError, GeometryError
 
 from geodamage.errors import InputError
+from geodamage.geo.files import stamp
 
-GEODATABASE_TAGS = "geodamage_tags"
+GEODATABASE_TAGS, RASTER = "geodamage_tags", "fras_ras_"
 
 
 class Listed(NamedTuple):
@@ -39,21 +41,35 @@ def list_layers(path: str) -> list[Listed]:
         return [layer for address in _addresses(path) for layer in _layers_at(address)]
 
 
+def geodatabase_tables(address: str) -> dict[str, tuple[int, str]]:
+    """Each table's number and name, by lower-case name. Hidden ones are listed too."""
+    return _catalogue(address, stamp(address))[0]
+
+
 def geodatabase_tags(address: str) -> dict[str, dict[str, str]]:
     """A geodatabase keeps no layer metadata, so ours is in a table, by lower-case layer name."""
-    if GEODATABASE_TAGS not in (layer.name for layer in list_layers(address)):
-        return {}
-    layers, tags = pyogrio.raw.read(address, GEODATABASE_TAGS)[3]
-    return dict(zip(layers, map(json.loads, tags), strict=True))
+    return _catalogue(address, stamp(address))[1]
+
+
+@lru_cache(maxsize=4)
+def _catalogue(address: str, state: str) -> tuple[dict, dict]:
+    with reading(address):
+        _, numbers, _, (names,) = pyogrio.raw.read(
+            address, "GDB_SystemCatalog", columns=["Name"], return_fids=True, LIST_ALL_TABLES="YES"
+        )
+        tables = {name.casefold(): (n, name) for n, name in zip(numbers, names, strict=True)}
+        layers, tags = (
+            pyogrio.raw.read(address, GEODATABASE_TAGS)[3]
+            if GEODATABASE_TAGS in tables
+            else ([], [])
+        )
+    return tables, dict(zip(layers, map(json.loads, tags), strict=True))
 
 
 def geodatabase_rasters(path: str) -> list[str]:
     """Each has a table of its own, which is listed even where GDAL cannot read its pixels."""
-    with reading(path):
-        catalogue = pyogrio.raw.read(
-            path, "GDB_SystemCatalog", columns=["Name"], LIST_ALL_TABLES="YES"
-        )
-    return [name[9:] for name in catalogue[3][0] if name.lower().startswith("fras_ras_")]
+    tables = geodatabase_tables(path).items()
+    return [name[len(RASTER) :] for key, (_, name) in tables if key.startswith(RASTER)]
 
 
 def _addresses(path: str) -> list[str]:

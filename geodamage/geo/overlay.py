@@ -40,7 +40,7 @@ def shared_areas(first: np.ndarray, second: np.ndarray) -> Shared:
     keys = [pairs[0] * len(second) + pairs[1] for pairs in (near, inside)]
     cut, area = ~np.isin(*keys), shapely.area(first[near[0]])
     area[cut] = in_threads(_shared_area, first[near[0, cut]], second[near[1, cut]])
-    return Shared(*near, area).where(area > SLIVER)
+    return Shared(near[0], near[1], area).where(area > SLIVER)
 
 
 def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -50,10 +50,11 @@ def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def subtract(polygons: np.ndarray, others: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Each polygon less the others that `pairs`, two rows of indices, lists for it."""
     own, other = pairs[:, np.argsort(pairs[0], kind="stable")]
-    turn, polygons = np.arange(len(own)) - np.searchsorted(own, own), polygons.copy()
-    rounds = np.argsort(turn, kind="stable")
-    for now in np.split(rounds, np.flatnonzero(np.diff(turn[rounds])) + 1):
-        polygons[own[now]] = in_threads(shapely.difference, polygons[own[now]], others[other[now]])
+    cut, first, counts = np.unique(own, return_index=True, return_counts=True)
+    cutters, polygons = others[other[first]], polygons.copy()
+    for at in np.flatnonzero(counts > 1):
+        cutters[at] = shapely.union_all(others[other[first[at] : first[at] + counts[at]]])
+    polygons[cut] = in_threads(shapely.difference, polygons[cut], cutters)
     return polygons
 
 

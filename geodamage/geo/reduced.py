@@ -32,7 +32,7 @@ class ReducedScene:
         pixels = blank(box)
         for cell in (box & self.grid.box).cells(CELL):
             key = (self.key, self.factor, cell)
-            _kept[key] = _kept.pop(key, None) or self._reduce(cell)
+            _kept[key] = _kept.pop(key) if key in _kept else self._reduce(cell)
             paint(pixels, box, _kept[key], cell)
             if len(_kept) > KEPT_CELLS:
                 _kept.popitem(last=False)

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from geodamage.errors import InputError, require
@@ -80,13 +82,23 @@ class VectorSource:
         layer = self.layer_for(image)
         return stamp(*VectorSource(layer.path, [layer], False, None).files) + layer.name
 
+    @property
+    def _names(self) -> list[str]:
+        return [Path(layer.path).stem if self.in_folder else layer.name for layer in self.layers]
+
+    @cached_property
+    def _by_key(self) -> dict[Callable[[str], str], dict[str, list[Layer]]]:
+        found: dict = {_exact_key: {}, _loose_key: {}}
+        for name, layer in zip(self._names, self.layers, strict=True):
+            for key, layers in found.items():
+                layers.setdefault(key(name), []).append(layer)
+        return found
+
     def layer_for(self, image: str) -> Layer:
         if self.is_shared:
             return self.layers[0]
-        names = [Path(layer.path).stem if self.in_folder else layer.name for layer in self.layers]
-        for key in (_exact_key, _loose_key):
-            found = [self.layers[i] for i, name in enumerate(names) if key(name) == key(image)]
-            if found:
+        for key, layers in self._by_key.items():
+            if found := layers.get(key(image)):
                 listed = ", ".join(map(str, found))
                 require(
                     len(found) == 1, f"Several layers are named like {image}: {listed}. Keep one."
@@ -94,7 +106,7 @@ class VectorSource:
                 return found[0]
         raise InputError(
             f"{self.path} has no {'file' if self.in_folder else 'layer'} named like the image "
-            f"{image}. It has: {list_some(names)}. Rename one, "
+            f"{image}. It has: {list_some(self._names)}. Rename one, "
             "or pick one for all images as FILE:LAYER."
         )
 

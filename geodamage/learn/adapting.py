@@ -56,7 +56,7 @@ def sample_windows(scenes: Sequence[Scene], card: Card, pixels: int) -> Tensor:
     found: list[tuple[float, int, Box]] = []
     for _ in range(TRIES_PER_WINDOW * count):
         index = rng.choice(len(scenes), p=areas / areas.sum())
-        top, left = (rng.integers(max(1, n - side + 1)) for n in scenes[index].grid.box.shape)
+        top, left = (int(rng.integers(max(1, n - side + 1))) for n in scenes[index].grid.box.shape)
         box = Box.square(left, top, side)
         if seen := _share_seen(scenes[index], box):
             found.append((seen, index, box))

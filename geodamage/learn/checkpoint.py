@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -22,19 +23,24 @@ class Checkpoint:
     job: Provenance
     due: float = 0.0
 
-    def save(self, trainer: Trainer) -> None:
+    def save(self, trainer: Trainer, sized_for: str) -> None:
         if (began := time.monotonic()) >= self.due:
             with staged(self.path) as draft, draft.open("wb") as file:
-                torch.save(trainer.checkpoint() | {"job": self.job.text}, file)
+                torch.save(
+                    trainer.checkpoint() | {"job": self.job.text, "sized_for": sized_for}, file
+                )
             self.due = began + (time.monotonic() - began) / OVERHEAD
 
-    def restore(self, trainer: Trainer) -> None:
+    def read(self) -> dict[str, Any]:
         try:
-            saved = torch.load(self.path, "cpu", weights_only=True)
+            return torch.load(self.path, "cpu", weights_only=True)
         except Exception as error:
             raise InputError(
                 f"{self.path} is not a checkpoint. Delete it to start afresh."
             ) from error
+
+    def restore(self, trainer: Trainer) -> None:
+        saved = self.read()
         if self.job.is_current(self.path, Provenance.parse(saved.get("job")), overwrite=False):
             trainer.restore(saved)
             log.info(f"Resuming after epoch {len(trainer.state.history)}.")

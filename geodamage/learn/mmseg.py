@@ -17,7 +17,7 @@ from torch import Tensor
 
 from geodamage.errors import GeodamageError, InputError, require
 from geodamage.learn.model import Model, build_model
-from geodamage.learn.model_file import stored_tensors
+from geodamage.learn.model_file import blank_model, stored_names, stored_tensors
 from geodamage.store.card import Card
 
 Weights = Mapping[str, Tensor]
@@ -87,17 +87,15 @@ def convert(weights: Weights, card: Card, bands: Sequence[int], name: object) ->
     )
     card = replace(card, layout=layout)
     _require_shapes(card, ordered, name)
-    model = build_model(card).eval()
-    places, ranks = stored_tensors(model), Counter[str]()
+    model = blank_model(card)
+    places, names = stored_tensors(model), stored_names(tensor for _, tensor in ordered)
     paths = {tensor.data_ptr(): path for path, tensor in model.network.state_dict().items()}
-    for key, tensor in ordered:
-        shape = "x".join(map(str, tensor.shape))
-        place = places.pop(f"{shape}.{ranks[shape]}", None)
+    for (key, tensor), stored in zip(ordered, names, strict=True):
+        place = places.pop(stored, None)
         expected = next((pattern for part, pattern in EXPECTED_NAMES.items() if part in key), "")
         if place is None or not re.search(expected, paths[place.data_ptr()]):
             raise _unsupported(key)
         place.copy_(tensor)
-        ranks[shape] += 1
     if places:
         raise InputError(f"{name} has tensors of shapes that Mask2Former does not.")
     return model

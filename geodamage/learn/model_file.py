@@ -6,7 +6,7 @@ stored under its shape and its rank, in order of first use, among the tensors of
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -23,7 +23,7 @@ from geodamage.geo.files import PathLike
 from geodamage.geo.memory import release_memory
 from geodamage.learn.model import Model, build_model
 from geodamage.learn.recipe import MASK2FORMER
-from geodamage.store.card import read_card
+from geodamage.store.card import Card, read_card
 from geodamage.store.staging import staged
 
 SMP = "segmentation-models-pytorch"
@@ -52,16 +52,34 @@ class _Uses(TorchFunctionMode):
         return result
 
 
+class _NoRandomStart(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(function, "__name__", "").endswith(("normal_", "uniform_")):
+            return (args[0] if args else kwargs["tensor"]).detach().zero_()
+        return function(*args, **kwargs or {})
+
+
+def blank_model(card: Card) -> Model:
+    """For weights to be copied into. Drawing random ones first would take most of the time."""
+    with _NoRandomStart():
+        return build_model(card).eval()
+
+
 def stored_tensors(model: Model) -> dict[str, Tensor]:
     stored = model.network.state_dict(keep_vars=True).values()
     with _Uses([tensor for tensor in stored if tensor.is_floating_point()]) as uses:
         probe(model)
-    named, ranks = {}, Counter[str]()
-    for tensor in uses.used:
+    return dict(zip(stored_names(uses.used), (each.detach() for each in uses.used), strict=True))
+
+
+def stored_names(in_order_of_use: Iterable[Tensor]) -> Iterator[str]:
+    ranks = Counter[str]()
+    for tensor in in_order_of_use:
         shape = "x".join(map(str, tensor.shape))
-        named[f"{shape}.{ranks[shape]}"] = tensor.detach()
+        yield f"{shape}.{ranks[shape]}"
         ranks[shape] += 1
-    return named
 
 
 def probe(model: Model) -> list[float]:
@@ -93,7 +111,7 @@ def load_model(path: PathLike) -> Model:
     # In 8 bits a NaN would turn into an ordinary number, and so into a blank map.
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise GeodamageError(f"{path} has weights that are NaN or infinite. Train it again.")
-    model = build_model(card).eval()
+    model = blank_model(card)
     places = stored_tensors(model)
     made_with = ", ".join(f"{name}=={number}" for name, number in card.libraries.items())
     misfit = (

@@ -22,7 +22,7 @@ def encoder_of(model: Model) -> nn.Module:
     return model.network.encoder  # type: ignore[return-value]
 
 
-def _fixed(model: Model, recipe: Recipe) -> list[Tensor]:
+def _fixed(model: Model, recipe: Recipe) -> list[nn.Parameter]:
     """The pretrained weights that training leaves as they are."""
     encoder = encoder_of(model)
     if recipe.freeze_encoder:
@@ -46,9 +46,9 @@ def new_optimiser(model: Model, recipe: Recipe) -> torch.optim.Optimizer:
     decay = recipe.weight_decay if recipe.optimizer == "adamw" else 0.0
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for parameter in model.network.parameters():
-        if parameter.requires_grad:
-            peak = encoder_lr if id(parameter) in in_encoder else recipe.lr
-            groups.setdefault((peak, decay * (parameter.ndim > 1)), []).append(parameter)
+        # Fixed weights are listed too, so that a checkpoint fits on a device that trains them.
+        peak = encoder_lr if id(parameter) in in_encoder else recipe.lr
+        groups.setdefault((peak, decay * (parameter.ndim > 1)), []).append(parameter)
     listed: list[dict[str, Any]] = [
         {"params": members, "peak": peak, "weight_decay": decay}
         for (peak, decay), members in groups.items()

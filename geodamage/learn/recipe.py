@@ -64,7 +64,7 @@ def choose_recipe(name: str, preset: str, inherited: Changes, asked: Changes) ->
     asked = {key: value for key, value in asked.items() if value is not None}
     arch = (inherited | asked).get("arch")
     if name == "paper":
-        base = PAPER | {"class_weights": len(asked["classes"]) > 1}
+        base: Changes = PAPER | {"class_weights": len(asked["classes"]) > 1}
         if arch not in (None, MASK2FORMER):
             base["encoder"] = PRESETS[preset].get("encoder", Recipe.encoder)
     else:

@@ -64,10 +64,11 @@ class Crops(Dataset[Sample]):
             epoch, place = divmod(number, len(self.tiles))
             return self._draw(rng, _shuffled(len(self.tiles), self.recipe.seed, epoch)[place])
         for _ in range(TRIES):
-            row, name = int(rng.integers(len(self.tiles))), None
-            if self._holding and rng.random() < ON_OBJECT:
-                name = list(self._holding)[rng.integers(len(self._holding))]
-                row = rng.choice(self._holding[name])
+            name = None
+            if len(self._pools) > 1 and rng.random() < ON_OBJECT:
+                name = list(self._pools)[rng.integers(1, len(self._pools))]
+            rows, limits = self._pools[name]
+            row = rows[limits.searchsorted(rng.random() * limits[-1])]
             rgb, labels = self._draw(rng, row, name)
             enough = 0 if self.scenes[self.tiles[row, 0]].record.reviewed else 0.25
             if (labels != UNKNOWN).any(0).mean() > enough:
@@ -75,14 +76,25 @@ class Crops(Dataset[Sample]):
         return rgb, labels
 
     @cached_property
-    def _holding(self) -> dict[str, np.ndarray]:
-        """For each class, the rows of `tiles` that show it."""
+    def _pools(self) -> dict[str | None, tuple[np.ndarray, np.ndarray]]:
+        """Rows of `tiles` with their cumulative weights: all, and then those that show each class.
+
+        A dataset weighs as the root of its size, lest a new disaster's few labels be swamped.
+        """
         starts = np.cumsum([0, *(len(scene.tiles) for scene in self.scenes)])
-        places, found = starts[self.tiles[:, 0]] + self.tiles[:, 1], {}
+        places = starts[self.tiles[:, 0]] + self.tiles[:, 1]
+        dataset = np.unique([str(s.dataset) for s in self.scenes], return_inverse=True)[1][
+            self.tiles[:, 0]
+        ]
+        found: dict[str | None, np.ndarray] = {None: np.arange(len(places))}
         for name in self.card.classes:
             counts = [scene.pixels.get(name, np.zeros(len(scene.tiles))) for scene in self.scenes]
             found[name] = np.flatnonzero(np.concatenate(counts)[places])
-        return {name: rows for name, rows in found.items() if len(rows)}
+        return {
+            name: (rows, np.cumsum(np.bincount(dataset[rows])[dataset[rows]] ** -0.5))
+            for name, rows in found.items()
+            if len(rows)
+        }
 
     def _draw(self, rng: np.random.Generator, row: int, on_class: str | None = None) -> Sample:
         scene, card = self.scenes[self.tiles[row, 0]], self.card
@@ -110,7 +122,7 @@ class Crops(Dataset[Sample]):
         area = np.array(tile & scene.scene.grid.box, float)
         near = touching(scene.shapes.bounds, tile)
         if on_class or not scene.record.reviewed:  # or else any object, as nothing else is known
-            near = near[np.isin(scene.object_classes[near], [on_class, f"{NOT}{on_class}"])]
+            near = near[np.isin(scene.object_classes[near], [on_class or "", f"{NOT}{on_class}"])]
         if not len(near):
             return rng.uniform(area[:2], area[2:])
         bounds = scene.shapes.bounds[rng.choice(near)]

@@ -16,6 +16,13 @@ class Schedule:
     seconds: float | None
     patience: int | None
     default: tuple[int, int]
+    validation_steps: int  # the steps that take as many crops as a validation does
+
+    @property
+    def steps_between_validations(self) -> int:
+        """Few labels make short epochs. Unless they are being counted, several run as one."""
+        counted = self.epochs is not None or self.patience is not None
+        return self.epoch_steps if counted else max(self.epoch_steps, self.validation_steps)
 
     @property
     def steps(self) -> float:

@@ -57,18 +57,20 @@ def choose_cells(
     most_pixels: int,
     seed: int,
 ) -> list[Cell]:
-    """A share of the ground, and the same share of the ground that holds each class."""
+    """A share of the ground, and the same share of each dataset's ground that holds each class."""
     cells = ground_cells(scenes, size)
     while share < 1 and len(cells) < MIN_CELLS and size >= 2 * MIN_CELL_SIZE:
         cells = ground_cells(scenes, size := size // 2)
     share = min(share, most_pixels / size**2 / len(cells))
     counts = {name: sum(name in held for held in cells.values()) for name in classes}
     rarest_first, places = sorted(classes, key=counts.__getitem__), list(cells)
-    strata: dict[str | None, list[Cell]] = defaultdict(list)
+    strata: dict[tuple, list[Cell]] = defaultdict(list)
     for index in np.random.default_rng(seed).permutation(len(places)):
         number, left, top = place = places[index]
         rarest = next((name for name in rarest_first if name in cells[place]), None)
-        strata[rarest].append(Cell(scenes[number], Box.square(left, top, size)))
+        strata[scenes[number].dataset, rarest].append(
+            Cell(scenes[number], Box.square(left, top, size))
+        )
     chosen: list[Cell] = []
     for members in strata.values():
         # A class's only cell stays in training.
@@ -101,4 +103,4 @@ def hold_out(scenes: Sequence[LabelledScene], cells: Sequence[Cell]) -> list[Lab
 def _space(scene: LabelledScene) -> tuple[str, str]:
     """Images with no georeference all have the same coordinates, and yet share no ground."""
     grid = scene.scene.grid
-    return grid.crs, scene.record.folder if grid.in_pixels else ""
+    return grid.crs, scene.record.source if grid.in_pixels else ""

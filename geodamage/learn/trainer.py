@@ -71,13 +71,15 @@ class Trainer:
                 part.load_state_dict(checkpoint[name])
         self.state = State(**checkpoint["state"])
 
-    def continue_from(self, finished: Model) -> None:
+    def continue_from(self, finished: Model, examples: Examples) -> None:
+        """Its kept weights are scored again, since the examples may be more or fewer now."""
         record = finished.card.training
         self.model.load_state_dict(finished.state_dict())
         if self.average:
             self.average.mean.load_state_dict(finished.network.state_dict())
         best = record["best_epoch"]
-        merit = self._merit(record["history"][best - 1])
+        found = score(self.objective, examples, self.batch_size)
+        merit = self._merit({"val_loss": found.loss, "val_f1": found.mean_f1})
         self.state = State(
             record["steps"], record["seconds"], record["history"], best, merit, best, merit,
             best_thresholds=finished.card.thresholds, best_weights=finished.state_dict(),
@@ -116,7 +118,7 @@ class Trainer:
                 torch.manual_seed(self.recipe.seed + state.step * team.size + team.rank)
                 self.objective.train()
                 encoder_of(self.model).train(not self.recipe.freeze_encoder)
-                while len(losses) < schedule.epoch_steps and progress < 1:
+                while len(losses) < schedule.steps_between_validations and progress < 1:
                     pixels, labels = next(stream)
                     factor = rate_factor(progress) if self.recipe.schedule == "decay" else 1.0
                     losses.append(self.step(pixels, labels, factor))

@@ -24,7 +24,7 @@ from geodamage.learn.trainer import Trainer
 from geodamage.learn.tuning import tuned_card
 from geodamage.learn.validation import Examples, read_examples, score
 from geodamage.progress import log
-from geodamage.store.card import Card
+from geodamage.store.card import Card, read_card
 from geodamage.store.dataset import LabelledScene
 
 
@@ -72,7 +72,13 @@ def run_training(
     resume_from: Path | None,
 ) -> Model:
     """`resume_from` is the checkpoint's path, or that of a finished model to train further."""
-    budget = CPU if team.device.type == "cpu" else GPU
+    # The sizes decide which ground is held out, so a training keeps those that it began with.
+    sized_for = team.device.type
+    if resume_from == checkpoint.path:
+        sized_for = checkpoint.read()["sized_for"]
+    elif resume_from:
+        sized_for = read_card(resume_from).training["sized_for"]
+    budget = CPU if sized_for == "cpu" else GPU
     if limits.threads:
         torch.set_num_threads(limits.threads)
     earlier = None if init is None else load_model(init)
@@ -91,15 +97,18 @@ def run_training(
     objective = Objective(starting_model(card, recipe.pretrained, earlier), recipe.loss, weights)
     del earlier
     trainer = Trainer(objective, team, recipe.batch_size or budget.batch_size, recipe)
-    if resume_from == checkpoint.path:
-        checkpoint.restore(trainer)
-    elif resume_from:
-        trainer.continue_from(load_model(resume_from))
 
     epoch_steps = math.ceil(len(crops.tiles) / (trainer.batch_size * team.size * factor**2))
     seconds, examples, tuning_pixels = _share_time(objective, examples, limits.deadline, budget)
     length = LENGTH if origin is None else FINE_TUNING_LENGTH
-    schedule = Schedule(epoch_steps, limits.epochs, seconds, limits.patience, length)
+    validation_steps = len(examples[0]) // (trainer.batch_size * team.size)
+    schedule = Schedule(
+        epoch_steps, limits.epochs, seconds, limits.patience, length, validation_steps
+    )
+    if resume_from == checkpoint.path:
+        checkpoint.restore(trainer)
+    elif resume_from:
+        trainer.continue_from(load_model(resume_from), examples)
     log.info(
         f"Training {card.arch} on {card.encoder} for {', '.join(card.classes)} on {team.device}: "
         f"{len(crops.tiles)} tiles seen at {card.resolution:g} {card.units}, "
@@ -107,12 +116,16 @@ def run_training(
     )
     workers = loader_count(team) if limits.workers is None else limits.workers
     trainer.fit(
-        crops, examples, schedule, workers, lambda: checkpoint.save(trainer) if team.leads else None
+        crops,
+        examples,
+        schedule,
+        workers,
+        lambda: checkpoint.save(trainer, sized_for) if team.leads else None,
     )
 
     model, state = objective.model, trainer.state
     record = {
-        "device": team.device.type, "processes": team.size, "crop": crop,
+        "device": team.device.type, "sized_for": sized_for, "processes": team.size, "crop": crop,
         "batch_size": trainer.batch_size, "class_weights": weights, "tiles": len(crops.tiles),
         "validation_cells": len(cells), "steps": state.step, "seconds": round(state.seconds, 1),
         "stopped_by": state.stopped_by, "best_epoch": state.best_epoch, "history": state.history,
@@ -170,4 +183,6 @@ def _share_time(
     closing = SAVING_SECONDS + per_pixel * (
         4 * max(tuning_pixels, 1 << 20) + examples[0][..., 0].numel()
     )
-    return max(left - closing, 1e-3), examples, tuning_pixels
+    if closing > left / 2:
+        log.warning("--max-minutes leaves little time to train in, and may be overrun.")
+    return max(left - closing, left / 2, 1e-3), examples, tuning_pixels

@@ -10,12 +10,14 @@ from geodamage.errors import require
 from geodamage.geo.features import Features, ids_where, joined, read_features
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import Layer
-from geodamage.geo.polygons import Polygons, class_name, extents_message, search_bounds
+from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
 from geodamage.geo.vectors import VectorSource, require_crs
+from geodamage.pipeline.survey import Survey
 from geodamage.progress import log
-from geodamage.repair.rules import OUTLINES
-from geodamage.store.assessment import summary_of
+from geodamage.repair.rules import OUTLINES, Roles
+from geodamage.store.assessment import BUILDINGS, summary_of
 from geodamage.store.damage import Coverage, is_damage_file
+from geodamage.store.review import REJECTED
 
 # Of a layer with more features, such as a country's, only those around the imagery are listed.
 LISTED_WHOLE, AROUND_METRES = 1_000_000, 1000
@@ -26,23 +28,30 @@ ASTRAY_METRES = 20_000
 @dataclass(frozen=True)
 class Footprints:
     features: Features
+    outlines: np.ndarray  # in the survey's CRS
     selected: np.ndarray  # by --where. The others still take their own damage.
 
 
 def read_footprints(
-    source: VectorSource, coverages: Sequence[Coverage], where: str | None
+    source: VectorSource, survey: Survey, roles: Roles, where: str | None
 ) -> Footprints:
     parts, selected = [], []
-    for layer in dict.fromkeys(source.layer_for(each.image) for each in coverages):
-        features = read_near(layer, coverages)
-        if "confidence" in features.fields and is_damage_file(layer.path):
-            features = _outlines_only(features)
-        parts.append(features)
+    is_mapped = (
+        not source.in_folder and source.layers[0].name != BUILDINGS and is_damage_file(source.path)
+    )
+    for layer in dict.fromkeys(source.layer_for(each.image) for each in survey.coverages):
+        features = read_near(layer, survey.coverages)
+        parts.append(
+            features := _mapped_buildings(features, survey, roles) if is_mapped else features
+        )
         selected.append(np.isin(features.ids, ids_where(layer, where) if where else features.ids))
-    found = Footprints(joined(parts), np.concatenate(selected))
-    require(len(found.features), f"{source.path} holds no footprint.")
-    require(found.selected.any(), f"--where {where} selects none of the buildings.")
-    return found
+    features, chosen = joined(parts), np.concatenate(selected)
+    require(len(features), f"{source.path} holds no footprint.")
+    require(chosen.any(), f"--where {where} selects none of the buildings.")
+    outlines = features.polygons(survey.crs)
+    if is_mapped:
+        outlines = _with_gaps_closed(outlines, survey.detections.standing.geometries)
+    return Footprints(features, outlines, chosen)
 
 
 def read_near(layer: Layer, coverages: Sequence[Coverage]) -> Features:
@@ -73,9 +82,23 @@ def _surroundings(coverages: Sequence[Coverage], metres: float, crs: str) -> np.
     return shapely.box(*np.array([search_bounds(grown(c.grid), crs) for c in coverages]).T)
 
 
-def _outlines_only(features: Features) -> Features:
-    """One run may have mapped both the buildings and the damage on them."""
-    is_outline = np.isin(
-        [class_name(v) for v in features.fields[features.field("class") or ""].values], OUTLINES
-    )
-    return features[is_outline] if is_outline.any() else features
+def _mapped_buildings(features: Features, survey: Survey, roles: Roles) -> Features:
+    """Of a damage file: its outlines, or else whatever is not the damage being assessed."""
+    classes = [class_name(value) for value in features.fields[features.field("class") or ""].values]
+    is_building = np.isin(classes, OUTLINES)
+    if not is_building.any():
+        is_building = ~np.isin(classes, [IGNORE, *([] if roles.grades else roles.classes)])
+    rejected = set(survey.detections.ids[survey.detections.decisions == REJECTED])
+    return features[
+        is_building & np.array([k not in rejected for k in features.fields["id"].values], bool)
+    ]
+
+
+def _with_gaps_closed(outlines: np.ndarray, damage: np.ndarray) -> np.ndarray:
+    """A model may see no building where the roof is gone. A gap with no damage is a courtyard."""
+    outlines, spots = outlines.copy(), shapely.STRtree(shapely.point_on_surface(damage))
+    for row in np.flatnonzero(shapely.get_num_interior_rings(outlines)):
+        shell, *rings = shapely.get_rings(outlines[row])
+        yards = [ring for ring in rings if not spots.query(shapely.Polygon(ring), "contains").size]
+        outlines[row] = shapely.Polygon(shell, yards)
+    return outlines

@@ -49,7 +49,7 @@ def import_arcgis_model(
         scenes = [Scene.open(*image) for image in find_images(images)] if images else []
         beside = [source.with_suffix(s) for s in (".emd", ".pth", ".dlpk") if source.is_file()]
         stamps = [stamp(source, *beside), [scene.stamp for scene in scenes]]
-        named, settings = [source, *as_list(images)], {"resolution": resolution}
+        named, settings = [str(source), *as_list(images)], {"resolution": resolution}
         made = Provenance.of("import arcgis-model", path, named, settings, stamps)
         unchanged = path.exists() and made.is_current(path, stored_provenance(path), overwrite)
         if not unchanged:

@@ -45,7 +45,7 @@ def import_classified_tiles(
     unchanged = dataset is not None and dataset.provenance == asdict(job) and not overwrite
     if dataset is None or not unchanged:
         with raster_session():
-            dataset = _write(chips, folder, job, recipe, thread_count(threads))
+            dataset = _write(chips, folder, job, thread_count(threads), overwrite)
             dataset.save(job)
     images = [Outcome(s.name, "unchanged" if unchanged else "written") for s in dataset.scenes]
     return TileResult(
@@ -54,7 +54,9 @@ def import_classified_tiles(
     )  # fmt: skip
 
 
-def _write(chips: ChipFolder, folder: Path, job: Provenance, recipe: str, threads: int) -> Dataset:
+def _write(
+    chips: ChipFolder, folder: Path, job: Provenance, threads: int, overwrite: bool
+) -> Dataset:
     with progress_bar("chips", len(chips.pairs), unit="chip") as bar:
 
         def counted(pair: tuple[Path, Path]) -> Chip:
@@ -74,11 +76,13 @@ def _write(chips: ChipFolder, folder: Path, job: Provenance, recipe: str, thread
     records = []
     for work in works:
         name, size = f"chips_{work.chips[0].image.stem}", work.chips[0].grid.width
-        scene, tiles = work.scene(name, chips.assumed_crs)
-        objects, tiles = work.objects(scene.grid, tiles, chips.classes), np.unique(tiles, axis=0)
         path = folder / "scenes" / f"{name}-{job.key[:10]}"
-        labels = SceneLabels.on_tiles(scene, objects, chips.names, tiles, labelled=0)
-        write_scene(path, scene, labels, tile_rule(recipe, size, size, None, None, 0), job, threads)
+        if overwrite or not (path / RECORD).exists():
+            scene, tiles = work.scene(name, chips.assumed_crs)
+            objects = work.objects(scene.grid, tiles, chips.classes)
+            labels = SceneLabels.on_tiles(scene, objects, chips.names, np.unique(tiles, axis=0), 0)
+            rule = tile_rule(job.settings["recipe"], size, size, None, None, 0)
+            write_scene(path, scene, labels, rule, job, threads)
         records.append(SceneRecord(**read_json(path / RECORD)))
     records = [record for record in records if record.tiles]
     require(

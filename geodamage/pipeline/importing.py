@@ -102,6 +102,8 @@ class Importer:
         settings = self.settings | {"class_map": self.renames}
         if grid.in_pixels:
             settings.pop("resolution", None)
+        else:  # which tile then works at
+            settings.setdefault("resolution", float(f"{grid.resolution:.2g}"))
         made = Provenance.of(self.command, image, inputs, settings, stamp(*inputs))
         written = [
             self._write_labels(folder / "labels" / f"{sample.name}.gpkg", grid, labels, made),

@@ -109,6 +109,11 @@ def predict(
             outcomes = each_image(found, lambda each: estimator.add(plan(open_scene(each), passes)))
             return estimator.total(outcomes, Path(output))
         adaptation = Adaptation(found, open_scene, Path(output)) if adapt else None
+        for each in passes if adapt else ():
+            require(
+                each.model.card.layout.get("norm") != "group",
+                f"{each.model.path} has no BatchNorm layer, so --adapt can do nothing for it.",
+            )
         with open_engine(scheduler, device, threads) as engine:
             outcomes = each_image(found, predict_image, engine.images)
     if adaptation:

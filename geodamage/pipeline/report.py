@@ -1,15 +1,17 @@
 """`report`: a folder with a page that opens from disk."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from geodamage import defaults
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import thread_count
 from geodamage.geo.crs import if_pixels
+from geodamage.geo.features import Column
 from geodamage.geo.files import PathLike, Paths, as_list, digest, stamp
 from geodamage.geo.layer import ClassRule
+from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
@@ -20,11 +22,14 @@ from geodamage.pipeline.subjects import gather_subjects
 from geodamage.pipeline.survey import Survey, SurveyFiles
 from geodamage.progress import log
 from geodamage.repair.flights import by_precedence
+from geodamage.repair.rules import DUPLICATE, NOT_OBSERVED, Roles
+from geodamage.repair.zones import grand_totals, population_of
 from geodamage.reporting import tiles
 from geodamage.reporting.canvas import Canvas
 from geodamage.reporting.folder import INDEX, tiles_in, write_page
 from geodamage.reporting.page_data import PageData
-from geodamage.store.assessment import Assessment
+from geodamage.store.assessment import BUILDINGS, ZONES, Assessment
+from geodamage.store.geopackage import unedited
 from geodamage.store.provenance import Provenance, exists_error
 from geodamage.store.staging import MANIFEST, free_space, read_json, write_json
 
@@ -77,7 +82,7 @@ def report(
         scenes, missing = _scenes(survey, files.scenes)
         others = [str(buildings)] if buildings else []
         others += [file for each in (truth, areas) if each for file in each.files]
-        settings = {"title": title, "resolution": resolution, "classes": classes}
+        settings: dict[str, object] = {"title": title, "resolution": resolution, "classes": classes}
         settings |= {"class_field": class_field, "class_map": class_map}
         named = [damage, *as_list(images), buildings, reference, boundary, review]
         state = [files.stamp, stamp(*others), [scene.stamp for scene in scenes]]
@@ -89,7 +94,6 @@ def report(
         canvas = Canvas.over(survey.coverages, survey.crs, resolution)
         data = PageData(
             title,
-            made.key,
             canvas,
             survey.coverages,
             survey.detections,
@@ -117,7 +121,8 @@ def _scenes(survey: Survey, given: Sequence[Scene]) -> tuple[list[Scene], list[s
         try:
             require(name in by_name or each.sources, "Its file is not recorded.")
             assume = if_pixels(each.grid.crs)
-            scenes.append(by_name.pop(name, None) or Scene.open(name, each.sources, assume=assume))
+            own = by_name.pop(name) if name in by_name else None
+            scenes.append(own or Scene.open(name, each.sources, assume=assume))
         except InputError as error:
             if not by_name:
                 missing.append(name)
@@ -128,11 +133,29 @@ def _scenes(survey: Survey, given: Sequence[Scene]) -> tuple[list[Scene], list[s
 def _assessment(path: PathLike, survey: Survey, damage: PathLike) -> Assessment:
     assessment = Assessment.open(path)
     require(
-        assessment.summary["damage"] == survey.detections.standing.digest,
+        assessment.summary["damage"] == survey.digest,
         f"{path} was assessed from other polygons than {damage} now gives, so its states would "
         "not match the map. Run assess again first, with the same --review and --class-map.",
     )
-    return assessment
+    return assessment if unedited(Path(path), BUILDINGS) else _recounted(assessment, path)
+
+
+def _recounted(assessment: Assessment, path: PathLike) -> Assessment:
+    """Someone has corrected the list, so its totals are taken from it as it now stands."""
+    buildings, summary = assessment.layers[BUILDINGS], assessment.summary
+    roles = Roles(**summary["roles"])
+    require("state" in buildings.fields, f"{path} has lost its field state. Run assess again.")
+    states = [class_name(value) or NOT_OBSERVED for value in buildings.fields["state"].values]
+    for state in set(states) - {*roles.states, DUPLICATE}:
+        raise InputError(f"{path} has the state '{state}'. The states: {', '.join(roles.states)}.")
+    buildings = replace(buildings, fields=buildings.fields | {"state": Column.of(states)})
+    people = population_of(buildings, summary["population"], path)
+    counts, totals = grand_totals(buildings.fields, roles, people)
+    if ZONES in assessment.layers:
+        log.warning(
+            f"The buildings of {path} were edited, so its zones are out of date and left out."
+        )
+    return Assessment({BUILDINGS: buildings}, summary | {"states": counts, "totals": totals})
 
 
 def _tiles(

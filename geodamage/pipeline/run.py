@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from geodamage import defaults
-from geodamage.errors import IncompleteError, require
+from geodamage.errors import IncompleteError, InputError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.assess import Assessing, AssessResult
+from geodamage.pipeline.assess import AssessResult, write_assessed
+from geodamage.pipeline.assessing import Assessing
 from geodamage.pipeline.batch import (
     BatchResult,
     Outcome,
@@ -24,7 +26,7 @@ from geodamage.pipeline.predict import predict
 from geodamage.pipeline.report import report
 from geodamage.pipeline.survey import SurveyFiles
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
-from geodamage.repair.rules import OUTLINES, Roles
+from geodamage.repair.rules import KNOWN_GRADES, OUTLINES
 from geodamage.store.assessment import TABLE_SUFFIXES
 from geodamage.store.card import read_card
 from geodamage.store.prediction import Prediction
@@ -99,7 +101,8 @@ def run(
     if review is not None:
         Review.open(review)
     repair = (where, dsm, pitch, zones, grid, population, settings)
-    assessing = _assessing(buildings, classes, repair)
+    renamed = [ClassRule(renames=class_map).rename(name) for name in classes]
+    assessing = _assessing(buildings, renamed, repair)
     vectors = [
         VectorSource.open(each) for each in (boundary, buildings, reference) if each is not None
     ]
@@ -131,23 +134,33 @@ def run(
         written = write_damage(files, [folder / "predictions"], damage, *choices, any_settings=True)
         if had_table and written.status != "unchanged":
             table.unlink()  # it scored the earlier polygons
-        assessed = assessing and _assess(assessing, damage, review, overwrite)
+        assessed, refusal = None, None
+        try:
+            if assessing:
+                found = SurveyFiles.open(damage, (), None, review, (), class_field, class_map)
+                assessed = _assess(assessing, found, damage, overwrite)
+        except InputError as error:
+            refusal = error  # the map is still worth its report
     complete = all(outcome.status != "failed" for outcome in result.images)
-    truth = {"reference": reference, "class_field": class_field, "class_map": class_map}
+    naming: dict[str, Any] = {"class_field": class_field, "class_map": class_map}
     page = report(
-        damage, folder / "report", buildings=assessed and assessed.output, review=review,
-        title=title, threads=threads, overwrite=overwrite, **truth if complete else {},  # type: ignore[arg-type]
+        damage, folder / "report", buildings=assessed.output if assessed else None, review=review,
+        reference=reference if complete else None, title=title, threads=threads,
+        overwrite=overwrite, **naming,
     ).page  # fmt: skip
     result = replace(result, damage=written, assessment=assessed, report=page)
+    if refusal:
+        raise refusal
     require_success(result.images, result)
     if reference is not None:
         try:
             accuracy = evaluate(
                 damage,
                 table,
-                **truth,
+                reference=reference,
+                **naming,
                 min_f1=min_f1,
-                overwrite=overwrite or had_table,  # type: ignore[arg-type]
+                overwrite=overwrite or had_table,
             )
         except IncompleteError as error:
             raise IncompleteError(str(error), replace(result, accuracy=error.result)) from None
@@ -165,16 +178,17 @@ def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) ->
             "and a model of damage.",
         )
         return None
-    Roles.of(classes, (), (), ())
+    is_graded = [name in KNOWN_GRADES for name in classes if name not in OUTLINES]
+    require(
+        len(set(is_graded)) == 1,
+        "The models give both grades and areas of damage. Run each kind on its own.",
+    )
     with raster_session():
         return Assessing.open(buildings, *repair)
 
 
-def _assess(job: Assessing, damage: Path, review: PathLike | None, overwrite: bool) -> AssessResult:
+def _assess(job: Assessing, files: SurveyFiles, damage: Path, overwrite: bool) -> AssessResult:
     output = damage.with_name(ASSESSED)
     tables = [output.with_suffix(suffix) for suffix in TABLE_SUFFIXES]
-    files, roles = (
-        SurveyFiles.open(damage, (), None, review),
-        {"only": (), "holes": (), "grades": ()},
-    )
-    return job.write(files, [damage], roles, output, tables, overwrite, any_settings=True)
+    roles = dict.fromkeys(("only", "holes", "grades"), ())
+    return write_assessed(job, files, [damage], roles, output, tables, overwrite, any_settings=True)

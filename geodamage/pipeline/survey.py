@@ -20,7 +20,7 @@ from geodamage.pipeline.batch import find_images
 from geodamage.progress import log
 from geodamage.store.damage import Coverage, is_damage_file, read_coverage
 from geodamage.store.detections import Detections, fingerprint
-from geodamage.store.review import Review
+from geodamage.store.review import REJECTED, Review
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Survey:
     @property
     def classes(self) -> list[str]:
         return list(dict.fromkeys(name for each in self.coverages for name in each.classes))
+
+    @property
+    def digest(self) -> str:
+        """Changes with the polygons that count, and with the ground that was seen."""
+        seen = [(c.image, c.date, c.classes, round(c.area_m2)) for c in self.coverages]
+        kept = self.detections[self.detections.decisions != REJECTED]
+        return digest([kept.digest, seen])
 
 
 @dataclass(frozen=True)
@@ -99,8 +106,10 @@ class SurveyFiles:
             if len(placed) and not self.own and not any(len(placed.on(c.grid)) for c in images):
                 require(False, extents_message(placed, each.image, each.grid))
         found, mark = Detections.joined(parts), digest([*map(fingerprint, layers)])
-        named = np.isin(found.images, [each.image for each in coverages])
-        found = replace(found, images=np.where(named, found.images, ""))
+        names = {each.image for each in coverages}
+        found = replace(
+            found, images=np.array([n if n in names else "" for n in found.images], object)
+        )
         coverages = self._with_classes(coverages, sorted(set(found.classes) - {IGNORE}), rule)
         return Survey(crs, coverages, found.reviewed(self.review, mark, source.path), mark)
 

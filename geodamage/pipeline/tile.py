@@ -264,7 +264,7 @@ def _resolution(
     )
     require(
         asked is not None or len(prepared) < 2,
-        f"The images were prepared at {' and '.join(map(str, prepared))} m. "
+        f"The images were prepared or imported at {' and '.join(map(str, prepared))} m. "
         "Choose with --resolution.",
     )
     usual = prepared[0] if prepared else defaults.RESOLUTION

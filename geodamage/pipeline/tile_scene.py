@@ -100,6 +100,7 @@ def write_scene(
             background_tiles=int((keep & ~has_object).sum()),
             objects=dict(sorted(Counter(labels.classes).items())),
             provenance=asdict(provenance),
+            source=scene.stamp,
             reviewed=rule.reviewed,
         )
         write_json(draft / RECORD, asdict(record))

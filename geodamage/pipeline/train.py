@@ -76,7 +76,8 @@ def train(
 ) -> TrainResult:
     """Train a model, keep its best epoch, and write its history beside it.
 
-    An option left at None takes its value from `init`, else from the `recipe` and the `preset`.
+    An option left at None takes its value from the `recipe` and the `preset`. The network, its
+    scale and whether it is exclusive come from `init`.
     """
     options, began, path = dict(locals()), time.monotonic(), Path(output)
     require_suffix(path, ".safetensors")
@@ -85,7 +86,9 @@ def train(
     val_sets = [] if val is None else [Dataset.open(val)]
     earlier = None if init is None else ModelFile.open(init)
     refuse_inputs([path], [init] if init else [])
-    chosen = _recipe(options, _class_names(classes, sets, val_sets), earlier and earlier.card)
+    chosen = _recipe(
+        options, _class_names(classes, sets, val_sets), earlier.card if earlier else None
+    )
     _require_trainable(chosen, sets + val_sets)
     if recipe == "paper":
         epochs, patience = epochs or PAPER_EPOCHS, patience or PAPER_PATIENCE
@@ -130,10 +133,10 @@ def train(
         model.card = replace(model.card, provenance=asdict(provenance))
         result = _result(path, model.card, "written")
         if team.leads:
-            history = model.card.training["history"]
-            write_history(Path(result.history), Path(result.plot), history, result.best_epoch)
             save_model(model, path)
             checkpoint.unlink(missing_ok=True)
+            history = model.card.training["history"]
+            write_history(Path(result.history), Path(result.plot), history, result.best_epoch)
     return result
 
 

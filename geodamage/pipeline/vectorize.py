@@ -14,10 +14,11 @@ from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
 from geodamage.geo.crs import crs_name, parse_crs, same_crs
 from geodamage.geo.files import PathLike, Paths, as_list, find_rasters
+from geodamage.geo.layer import list_some
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import raster_session
 from geodamage.geo.trace import BLOCK, Fragments, Regions, join, trace_block, trace_blocks
-from geodamage.progress import progress_bar
+from geodamage.progress import log, progress_bar
 from geodamage.store import geopackage
 from geodamage.store.damage import (
     COVERAGE,
@@ -25,6 +26,7 @@ from geodamage.store.damage import (
     Coverage,
     DamageWriter,
     damage_totals,
+    images_in,
     layers_of,
 )
 from geodamage.store.prediction import FLOOR, Prediction, class_masks
@@ -93,6 +95,10 @@ def write_damage(
         status = "unchanged"
     else:
         status = "written"
+        if dropped := sorted(images_in(path) - set(images)):
+            log.warning(
+                f"{path} will no longer cover {list_some(dropped)}: give all predictions at once."
+            )
         workers = Workers(thread_count(threads))
         strips = 2 * BLOCK * max(file.raster.strip_row_bytes for file in files)
         with (

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cmp_to_key
 
 import numpy as np
 import shapely
@@ -15,14 +14,10 @@ from geodamage.store.detections import Detections
 
 def by_precedence(coverages: Sequence[Coverage]) -> list[Coverage]:
     """The newest first; else the finest; else by name."""
-
-    def compare(first: Coverage, second: Coverage) -> int:
-        if first.date and second.date and first.date != second.date:
-            return -1 if first.date > second.date else 1
-        ours, theirs = (round(each.grid.resolution, 4) for each in (first, second))
-        return (ours > theirs) - (ours < theirs)
-
-    return sorted(sorted(coverages, key=lambda each: each.image), key=cmp_to_key(compare))
+    ordered = sorted(coverages, key=lambda each: (round(each.grid.resolution, 4), each.image))
+    # An image with no date keeps its place by resolution, and the others fill theirs by date.
+    dated = iter(sorted((c for c in ordered if c.date), key=lambda c: c.date or "", reverse=True))
+    return [next(dated) if each.date else each for each in ordered]
 
 
 @dataclass(frozen=True)
@@ -42,9 +37,12 @@ class Ground:
         return cls(pieces, np.array([each.image for each in ordered], object)[rank[which]])
 
     def less(self, hidden: np.ndarray) -> "Ground":
-        pairs = shapely.STRtree(hidden).query(self.pieces, "intersects")
-        pieces, which = valid_parts(subtract(self.pieces, hidden, pairs))
-        return Ground(pieces, self.images[which])
+        if not len(hidden):
+            return self
+        pieces, which = valid_parts(_less(self.pieces, hidden))
+        parts = [subdivided(pieces[self.images[which] == name]) for name in set(self.images)]
+        names = np.repeat(np.array([*set(self.images)], object), [len(part) for part in parts])
+        return Ground(np.concatenate(parts), names)
 
     def counted(self, geometries: np.ndarray, images: np.ndarray) -> np.ndarray:
         """What is left of each polygon off the ground where another image counts."""
@@ -60,6 +58,11 @@ class Ground:
         return left
 
 
+def _less(polygons: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    pairs = shapely.STRtree(polygons).query(hidden, "intersects")[::-1]
+    return subtract(polygons, hidden, pairs)
+
+
 def grounds_by_class(
     coverages: Sequence[Coverage], classes: Sequence[str], crs: str
 ) -> list[tuple[list[str], Ground]]:
@@ -72,10 +75,13 @@ def grounds_by_class(
     return [(names, Ground.of([coverages[i] for i in key], crs)) for key, names in groups.items()]
 
 
-def counted_once(found: Detections, grounds: Sequence[tuple[list[str], Ground]]) -> Detections:
+def counted_once(
+    found: Detections, grounds: Sequence[tuple[list[str], Ground]], ignored: np.ndarray
+) -> Detections:
     """The detections of these classes, cut to the ground where their own image counts."""
     geometries = np.full(len(found), shapely.Polygon(), object)
     for names, ground in grounds:
         rows = np.isin(found.classes, names)
         geometries[rows] = ground.counted(found.geometries[rows], found.images[rows])
+    geometries = _less(geometries, ignored) if len(ignored) else geometries
     return replace(found, geometries=geometries)[shapely.area(geometries) > SLIVER]

@@ -41,6 +41,7 @@ class Strays:
 
 def measure_roofs(
     footprints: np.ndarray,
+    selected: np.ndarray,
     found: Detections,
     grounds: Sequence[Ground],
     crs: str,
@@ -48,17 +49,13 @@ def measure_roofs(
     settings: Settings,
     slope: Surface | float | None,
 ) -> tuple[Roofs, Strays]:
-    outlines, duplicate = _each_ground_once(footprints)
+    outlines, duplicate = _each_ground_once(footprints, selected)
     count, rank = len(outlines), np.zeros(len(found), int)
     for place, name in enumerate(roles.classes):
         rank[found.classes == name] = place
     scale = area_scale(crs, found.geometries)
     own_area = own_areas(found.geometries, rank) * scale
-    if roles.grades:  # a grade speaks of the ground that it covers, and is not shared out
-        given = shared_areas(found.geometries, outlines)
-        given = given._replace(area=given.area / shapely.area(found.geometries)[given.first])
-    else:
-        given = allocate(found.geometries, outlines, settings["offset_m"])
+    given = allocate(found.geometries, outlines, settings["offset_m"])
     touched, given = given.where(given.area == 0), given.where(given.area > 0)
     polygon, roof, share = given
 
@@ -66,6 +63,7 @@ def measure_roofs(
     area = shapely.area(outlines) * area_scale(crs, outlines) * np.nan_to_num(stretch, nan=1)
     sloped = own_area[polygon] * share * np.nan_to_num(damage_stretch, nan=1)
     is_speck = (shapely.area(found.geometries) * scale).round(6) < settings["speck_m2"]
+    alarming = ~is_speck & np.isin(found.classes, roles.harmful)
     damage, to_repair = (
         {
             name: np.bincount(roof, sloped * (rank[polygon] == place) * keep, count)
@@ -75,11 +73,11 @@ def measure_roofs(
     )
 
     left = own_area * (1 - np.bincount(polygon, share, len(found)))
-    stray = np.flatnonzero(left > SLIVER if not roles.grades else left > HALF * own_area)
+    stray = np.flatnonzero((left > SLIVER) & np.isin(found.classes, roles.harmful))
     near = near_pairs(found.geometries[stray], outlines, settings["offset_m"])
     nearby = np.zeros(count, bool)
-    nearby[near[1, ~is_speck[stray[near[0]]]]] = True
-    nearby[touched.second[~is_speck[touched.first]]] = True
+    nearby[near[1, alarming[stray[near[0]]]]] = True
+    nearby[touched.second[alarming[touched.first]]] = True
     seen, images = _seen(outlines, grounds)
     pitch = np.degrees(np.arccos(1 / stretch.clip(1)))
     return (
@@ -88,14 +86,17 @@ def measure_roofs(
     )
 
 
-def _each_ground_once(footprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Shared ground goes to the larger footprint. One that loses most of its own is a duplicate."""
+def _each_ground_once(
+    footprints: np.ndarray, selected: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shared ground goes to a listed footprint, then the larger. Losing most makes a duplicate."""
     areas = shapely.area(footprints)
-    outlines = without_overlaps(footprints, -areas.round(3))
+    rank = np.argsort(np.lexsort((-areas.round(3), ~selected)))
+    outlines = without_overlaps(footprints, rank)
     duplicate = shapely.area(outlines) < HALF * areas
     if duplicate.any():
         outlines = np.where(duplicate, shapely.Polygon(), footprints)
-        outlines = without_overlaps(outlines, -areas.round(3))
+        outlines = without_overlaps(outlines, rank)
     return outlines, duplicate
 
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from geodamage import defaults
 from geodamage.errors import InputError, require
 from geodamage.geo.polygons import class_name
+from geodamage.progress import log
 
 NOT_OBSERVED, DUPLICATE, NOT_FOUND = "not observed", "duplicate", "no building found"
 STATES = ("none detected", "minor", "moderate", "severe", "destroyed")
 HOLES, OUTLINES = ("hole", "holes"), ("building", "buildings", "roof")
-KNOWN_GRADES = ("no-damage", "standing", "minor-damage", "major-damage", "destroyed")
+UNDAMAGED = ("no-damage", "standing")
+KNOWN_GRADES = (*UNDAMAGED, "minor-damage", "major-damage", "destroyed")
 
 Settings = Mapping[str, float]
 
@@ -77,21 +79,34 @@ class Roles:
             "Choose one kind with --class or --grade.",
         )
         holes = [name for name in classes if name in (holes or HOLES)]
+        if others := [name for name in classes if name not in (*only, *holes, "decking")]:
+            log.warning(f"Taken as lost roof cover: {', '.join(others)}. assess --class chooses.")
         return cls(holes + [name for name in classes if name not in holes], holes, [])
 
     @property
     def levels(self) -> list[str]:
         """The states of a building that was seen, from the least damaged."""
-        return self.grades or list(STATES)
+        return [STATES[0]] * self._only_damage + self.grades if self.grades else list(STATES)
+
+    @property
+    def _only_damage(self) -> bool:
+        """A model may give `destroyed` and nothing else, and then finds no intact building."""
+        return self.grades[0] in KNOWN_GRADES and self.grades[0] not in UNDAMAGED
 
     @property
     def first_damaged(self) -> int:
-        """The lowest level that counts as damage. A model may give only `destroyed`."""
-        return int(self.levels[0] not in KNOWN_GRADES[2:])
+        """The lowest level that counts as damage."""
+        return max(1, sum(level in UNDAMAGED for level in self.levels))
+
+    @property
+    def harmful(self) -> list[str]:
+        """The classes that are damage."""
+        return self.levels[self.first_damaged :] if self.grades else self.classes
 
     @property
     def states(self) -> list[str]:
-        return [*self.levels[::-1], *[NOT_FOUND] * bool(self.grades), NOT_OBSERVED]
+        may_miss = bool(self.grades) and not self._only_damage
+        return [*self.levels[::-1], *[NOT_FOUND] * may_miss, NOT_OBSERVED]
 
 
 def require_pitch(pitch: float | None, has_dsm: bool) -> None:

@@ -13,8 +13,7 @@ def building_fields(roofs: Roofs, roles: Roles, settings: Settings, rows: np.nda
     """The assessment of the footprints at `rows`."""
     seen_pct = (100 * roofs.seen).round(2)
     observed = (seen_pct >= settings["min_observed_pct"]) & (seen_pct > 0)
-    harmful = roles.grades[roles.first_damaged :] if roles.grades else roles.classes
-    damaged = _total(roofs.damage, harmful, roofs.area)
+    damaged = _total(roofs.damage, roles.harmful, roofs.area)
     # Unseen roof is not known to be whole, so shares are of the part that was seen.
     seen_area = np.maximum(roofs.area * roofs.seen, damaged).clip(1e-9)
     blind = (seen_pct == 0) & (damaged == 0)
@@ -82,4 +81,5 @@ def _graded(
     areas = np.array([roofs.damage[name].round(3) for name in roles.grades])
     level = len(areas) - 1 - areas[::-1].argmax(0)
     level[(areas.sum(0) == 0) | (100 * areas.sum(0) / seen_area < settings["graded_pct"])] = -1
+    level += len(roles.levels) - len(roles.grades)
     return level, np.where(level >= roles.first_damaged, 0.0, -1.0), {}

@@ -18,6 +18,7 @@ from geodamage.repair.rules import DUPLICATE, NOT_FOUND, NOT_OBSERVED, Roles
 
 POPULATION = ("population", "pop", "people", "residents", "occupants", "inhabitants")
 MAX_CELLS = 1_000_000
+FOOTPRINT_REACH = 250  # metres beyond the outermost, within which a layer is taken as complete
 
 Fields = dict[str, Column]
 
@@ -26,12 +27,16 @@ def population_of(features: Features, asked: str | None, origin: object) -> np.n
     """People in each feature, NaN where it does not say; None if no field gives them."""
     if (name := features.field(*([asked] if asked else POPULATION))) is None:
         return None
-    people = np.array(
-        [_count(value, name, origin) for value in features.fields[name].plain()], float
-    )
+    try:
+        people = np.array([_count(v, name, origin) for v in features.fields[name].plain()], float)
+    except InputError as error:
+        if asked:
+            raise
+        log.warning(f"No people are counted. {error}")
+        return None
     if unknown := np.isnan(people).sum():
         log.warning(f"{origin}: {unknown} features have no {name}, and add no people.")
-    return people
+    return None if unknown == len(people) else people
 
 
 def _count(value: Any, name: str, origin: object) -> float:
@@ -102,34 +107,63 @@ def totals(
     return {name: Column.of(values) for name, values in sums.items()}
 
 
+def grand_totals(
+    buildings: Fields, roles: Roles, people: np.ndarray | None
+) -> tuple[dict[str, int], dict[str, float]]:
+    """The count of each state, and the other totals."""
+    everywhere = np.zeros(len(buildings["state"].values), int)
+    sums = {k: c.plain()[0] for k, c in totals(buildings, roles, people, everywhere, 1).items()}
+    return {state: sums.pop(field_name(state)) for state in roles.states}, sums
+
+
 def field_name(state: str) -> str:
-    return re.sub(r"\W+", "_", state)
+    """A user's own grade may be called what a total is."""
+    return re.sub(r"\W+", "_", f"state {state}" if state in ("damaged", "buildings") else state)
+
+
+def _unknown(sums: Fields) -> np.ndarray:
+    names = (field_name(state) for state in (NOT_OBSERVED, NOT_FOUND))
+    return np.sum([sums[name].values for name in names if name in sums], 0)
+
+
+def shared_people(
+    sums: Fields, people: np.ndarray, zones: np.ndarray, footprints: np.ndarray
+) -> Fields:
+    """Each zone's people, spread evenly over its buildings.
+
+    Footprints may cover only a corner of a zone, and those few houses do not hold all its people.
+    """
+    reach = shapely.box(
+        *shapely.total_bounds(footprints) + FOOTPRINT_REACH * np.array([-1, -1, 1, 1])
+    )
+    share = shapely.area(shapely.intersection(zones, reach)) / shapely.area(zones).clip(1e-9)
+    count = sums["buildings"].values
+    if partial := ((share < 0.5) & (count > 0)).sum():
+        log.warning(f"The footprints span under half of {partial} zones: people there go by area.")
+    each = people * np.where(share < 0.5, share, 1) / count.clip(1)
+    return {
+        "people_affected": Column.of((each * sums["damaged"].values).round(1)),
+        "people_not_observed": Column.of((people - each * (count - _unknown(sums))).round(1)),
+    }
 
 
 def zone_fields(
-    sums: Fields,
-    outlines: np.ndarray,
-    grounds: Sequence[Ground],
-    crs: str,
-    roles: Roles,
-    people: np.ndarray | None,
+    sums: Fields, outlines: np.ndarray, grounds: Sequence[Ground], crs: str, roles: Roles
 ) -> Fields:
-    """The totals with their densities. `people` is each zone's own population."""
+    """The totals with their densities."""
     seen = [shared_areas(ground.pieces, outlines) for ground in grounds]
     area = np.min([np.bincount(s.second, s.area, len(outlines)) for s in seen], 0)
-    km2, value = area * area_scale(crs, outlines) / 1e6, {k: c.values for k, c in sums.items()}
-    unknown = value[field_name(NOT_OBSERVED)] + value.get(field_name(NOT_FOUND), 0)
-    harmful = roles.grades[roles.first_damaged :] if roles.grades else roles.classes
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = {
-            "damaged_pct": 100 * value["damaged"] / (value["buildings"] - unknown),
-            "damaged_per_km2": value["damaged"] / km2,
-            "damage_m2_per_km2": sum(value[f"{name}_m2"] for name in harmful) / km2,
-        }
-        if people is not None:  # shared evenly among the zone's buildings
-            ratios["people_affected"] = people * value["damaged"] / value["buildings"]
-            ratios["people_not_observed"] = people * unknown / value["buildings"]
+    km2, damaged = area * area_scale(crs, outlines) / 1e6, sums["damaged"].values
     ratios = {
-        name: np.where(np.isinf(each), np.nan, each).round(2) for name, each in ratios.items()
+        "damaged_pct": (100 * damaged, sums["buildings"].values - _unknown(sums)),
+        "damaged_per_km2": (damaged, km2),
+        "damage_m2_per_km2": (sum(sums[f"{name}_m2"].values for name in roles.harmful), km2),
     }
-    return sums | {k: Column.of(v) for k, v in ({"observed_km2": km2.round(6)} | ratios).items()}
+    return (
+        sums
+        | {"observed_km2": Column.of(km2.round(6))}
+        | {
+            name: Column.of((part / np.where(whole > 0, whole, np.nan)).round(2))
+            for name, (part, whole) in ratios.items()
+        }
+    )

@@ -10,8 +10,10 @@ import numpy as np
 import shapely
 
 from geodamage.geo.crs import area_scale
+from geodamage.geo.overlay import own_areas
 from geodamage.geo.polygons import IGNORE
 from geodamage.repair.flights import Ground, by_precedence, counted_once, grounds_by_class
+from geodamage.repair.rules import HOLES, OUTLINES
 from geodamage.reporting import content, tiles
 from geodamage.reporting.canvas import Canvas
 from geodamage.store import review
@@ -32,7 +34,6 @@ from geodamage.version import __version__
 @dataclass
 class PageData:
     title: str
-    key: str
     canvas: Canvas
     coverages: Sequence[Coverage]
     detections: Detections
@@ -45,6 +46,7 @@ class PageData:
     tiles: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.ignored = self.detections.geometries[self.detections.classes == IGNORE]
         self.detections = self.detections[self.detections.classes != IGNORE]
         names = dict.fromkeys(name for each in self.coverages for name in each.classes)
         self.colours, self.crs = _css(class_colours(list(names))), self.canvas.grid.crs
@@ -54,10 +56,10 @@ class PageData:
     @cached_property
     def _counted(self) -> Detections:
         """Where images overlap, only the one that counts adds to the totals."""
-        if self.in_pixels or len(self.coverages) == 1:
+        if self.in_pixels:
             return self.detections
         grounds = grounds_by_class(self.coverages, list(self.colours), self.crs)
-        return counted_once(self.detections, grounds)
+        return counted_once(self.detections, grounds, self.ignored)
 
     @cached_property
     def _states(self) -> dict[str, str]:
@@ -65,7 +67,11 @@ class PageData:
 
     def facts(self) -> dict[str, Any]:
         standing, decisions = self._counted.standing, Counter(self.detections.decisions)
-        sizes = content.sizes_of(standing, self.crs)
+        placed = self.canvas.place(standing.geometries, self.crs, standing.images)
+        sizes = area_scale(self.crs, standing.geometries) * self.canvas.grid.resolution**2
+        is_outline = np.isin(standing.classes, OUTLINES)
+        for layer in (is_outline, ~is_outline):  # damage lies on an outline, and not in its place
+            sizes[layer] *= own_areas(placed[layer], ~np.isin(standing.classes[layer], HOLES))
         classes = [
             {"name": name, "colour": colour, "polygons": rows.sum(), "size": sizes[rows].sum()}
             for name, colour in self.colours.items()
@@ -98,7 +104,6 @@ class PageData:
             canvas.place(np.array([c.outline(self.crs)]), self.crs, c.image) for c in self.coverages
         ]
         data: dict[str, Any] = {
-            "key": self.key,
             "width": canvas.grid.width,
             "height": canvas.grid.height,
             "resolution": None if self.in_pixels else canvas.grid.resolution,

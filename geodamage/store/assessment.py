@@ -59,7 +59,7 @@ def read_summary(path: PathLike) -> dict[str, Any] | None:
 
 def with_fields(features: Features, ours: Mapping[str, Column]) -> Features:
     """The user's fields, then ours. One of theirs that has a name of ours keeps its values."""
-    reserved = {name.casefold() for name in ours}
+    reserved = {"geom", *(name.casefold() for name in ours)}
     taken, fields = reserved | {name.casefold() for name in features.fields}, {}
     for name, column in features.fields.items():
         if name.casefold() in reserved:
@@ -84,22 +84,35 @@ def write_assessment(
     tables: Sequence[Path],
     provenance: Provenance,
     overwrite: bool,
+    spare_edited: bool,
 ) -> None:
-    sheets = {name: _sheet(each) for name, each in assessment.layers.items()} if tables else {}
-    files = {
-        path: content for table in tables for path, content in _contents(table, sheets).items()
-    }
+    layers = assessment.layers if tables else {}
+    sheets = {name: _sheet(each, by_priority=name == BUILDINGS) for name, each in layers.items()}
+    files = {path: data for table in tables for path, data in _contents(table, sheets).items()}
     earlier = (read_summary(package) or {}) if package else {}
-    for path, content in files.items():
-        # A table that a crew has written in is not ours to refresh.
-        ours = path.exists() and earlier.get("tables", {}).get(path.name) == _sha(path.read_bytes())
-        require_replaceable(path, content, overwrite or ours)
+
+    def is_ours(path: Path) -> bool:
+        """A table that a crew has written in is not."""
+        return path.exists() and earlier.get("tables", {}).get(path.name) == _sha(path.read_bytes())
+
+    for path in [path for path in files if path.exists() and not (overwrite or is_ours(path))]:
+        if not spare_edited:
+            require_replaceable(path, files[path], overwrite)
+        elif path.read_bytes() != files[path]:
+            log.warning(
+                f"{path} has been edited, so it is not updated. Rename it to get a new one."
+            )
+            del files[path]
     for path, content in files.items():
         with staged(path) as draft:
             draft.write_bytes(content)
+    for path in (table.with_suffix(f".{ZONES}.csv") for table in tables):
+        if ZONES not in layers and is_ours(path):
+            path.unlink()
     if package:
         sums = earlier.get("tables", {}) | {path.name: _sha(data) for path, data in files.items()}
-        summary = assessment.summary | {"tables": sums, "format_version": FORMAT_VERSION}
+        about = {"tables": sums, "current_tables": [path.name for path in files]}
+        summary = assessment.summary | about | {"format_version": FORMAT_VERSION}
         stale = [name for name in earlier.get("fields", []) if name not in assessment.layers]
         _write_package(package, replace(assessment, summary=summary), stale, provenance)
 
@@ -108,14 +121,15 @@ def _sha(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _sheet(features: Features) -> Sheet:
+def _sheet(features: Features, by_priority: bool) -> Sheet:
     """With a point inside each outline for crews to find it by, and the most urgent first."""
     points = shapely.point_on_surface(features.polygons(features.crs))
     degrees, placed = np.full((len(features), 2), np.nan), ~shapely.is_empty(points)
     degrees[placed] = to_degrees(shapely.get_coordinates(points), features.crs).round(7)
     place = {"longitude": Column.of(degrees[:, 0]), "latitude": Column.of(degrees[:, 1])}
     features = with_fields(features, place)
-    if "state" in features.fields and (rank := features.fields.get("priority")):
+    if by_priority:
+        rank = features.fields["priority"]
         features = features[np.lexsort((rank.values, rank.missing))]
     id_name = _unused(features.id_name, {name.casefold() for name in features.fields})
     return {id_name: features.ids.tolist()} | {k: c.plain() for k, c in features.fields.items()}
@@ -138,7 +152,7 @@ def _write_package(
     summary = assessment.summary
     styles = {
         BUILDINGS: categorised_style("state", state_colours(summary["states"]), opacity=170),
-        STRAYS: categorised_style("class", class_colours(summary["classes"])),
+        STRAYS: categorised_style("class", class_colours(summary["roles"]["classes"])),
         ZONES: density_style("damaged_pct"),
     }
     with geopackage.staged_package(path, provenance) as package:

@@ -13,6 +13,7 @@ from geodamage.geo.files import PathLike
 from geodamage.store.provenance import Provenance, require_format
 
 FORMAT_VERSION = 1
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 HEADER_KEY = "geodamage"
 
 

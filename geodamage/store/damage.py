@@ -21,7 +21,7 @@ from geodamage.geo.layer import ClassRule, Layer, polygon_layers
 from geodamage.geo.trace import Regions
 from geodamage.geo.vectors import VectorSource, damage_layers
 from geodamage.store.geodatabase import is_geodatabase, legal_name, toolbox_name
-from geodamage.store.geopackage import BatchedLayer, Writer, read_only, unedited
+from geodamage.store.geopackage import BatchedLayer, Writer, layer_names, read_only, unedited
 from geodamage.store.provenance import require_format
 from geodamage.store.styles import categorised_style, class_colours, outline_style
 
@@ -174,6 +174,12 @@ def _measured(layer: Layer, grid: Grid) -> list[tuple[str, int, float]]:
 def is_damage_file(path: str) -> bool:
     layers = polygon_layers(path)
     return any(layer.is_coverage for layer in layers) and bool(damage_layers(layers))
+
+
+def images_in(path: Path) -> set[str]:
+    """Those that an existing damage file covers."""
+    exists = COVERAGE in layer_names(path) and is_damage_file(str(path))
+    return {each.image for each in read_coverage(str(path))} if exists else set()
 
 
 def read_coverage(path: str) -> list[Coverage]:

@@ -44,6 +44,7 @@ class SceneRecord:
     background_tiles: int
     objects: dict[str, int]
     provenance: dict[str, Any]
+    source: str = ""  # a stamp of its imagery's files
     reviewed: bool = False  # ground under no object is unknown, and not background
 
 
@@ -157,6 +158,7 @@ class LabelledScene:
     object_classes: np.ndarray
     shapes: Shapes
     pixels: dict[str, np.ndarray]  # of each class, in each tile
+    dataset: Path
     held_out: Shapes | None = None
 
     @classmethod
@@ -169,7 +171,7 @@ class LabelledScene:
         *_, wkb, (classes,) = pyogrio.raw.read(folder / LABELS, "objects")
         objects = scene.grid.polygons_to_pixels(shapely.from_wkb(wkb), scene.grid.crs)
         pixels = dict(zip(record.classes, counts, strict=True))
-        return cls(record, scene, tiles, objects, classes, Shapes.of(objects), pixels)
+        return cls(record, scene, tiles, objects, classes, Shapes.of(objects), pixels, dataset)
 
     def reduced(self, factor: int) -> "LabelledScene":
         if factor == 1:

@@ -71,7 +71,11 @@ class Detections:
         return Detections(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def reviewed(self, review: Review | None, fingerprint: str, path: str) -> "Detections":
-        return replace(self, decisions=review.of(self.ids, fingerprint, path)) if review else self
+        return (
+            replace(self, decisions=review.of(self.ids, self.classes, fingerprint, path))
+            if review
+            else self
+        )
 
     @property
     def standing(self) -> "Detections":

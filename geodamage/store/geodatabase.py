@@ -4,16 +4,16 @@ import hashlib
 import json
 import re
 import shutil
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyogrio
 
 from geodamage.errors import require
-from geodamage.geo.layer_list import GEODATABASE_TAGS, geodatabase_tags, reading
+from geodamage.geo.layer_list import GEODATABASE_TAGS, geodatabase_tables, geodatabase_tags
 from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import staged
@@ -32,7 +32,7 @@ def is_geodatabase(path: Path) -> bool:
 
 def legal_name(name: str) -> str:
     """What ArcGIS would call a layer: `2017-x y` becomes `_2017_x_y`."""
-    name = re.sub(r"\W", "_", name)
+    name = re.sub(r"\W", "_", unicodedata.normalize("NFC", name))
     name = f"_{name}" if re.match(r"\d|(gdb|sde|delta)_", name, re.I) else name
     return (f"{name}_" if name.lower() in RESERVED.split() else name)[:MAX_NAME]
 
@@ -51,11 +51,7 @@ def unedited(path: Path, layer: str) -> Provenance | None:
 
 def _content(path: Path, layer: str) -> str:
     """A table's rows are in one file, numbered by its place in the catalogue."""
-    with reading(str(path)):
-        _, numbers, _, (names,) = pyogrio.raw.read(
-            path, "GDB_SystemCatalog", columns=["Name"], return_fids=True, LIST_ALL_TABLES="YES"
-        )
-    number = numbers[[name.casefold() for name in names].index(layer.casefold())]
+    number = geodatabase_tables(str(path))[layer.casefold()][0]
     with (path / f"a{number:08x}.gdbtable").open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -104,7 +100,10 @@ def _narrowed(column: np.ndarray) -> np.ndarray:
 @contextmanager
 def staged_geodatabase(path: Path, provenance: Provenance) -> Iterator[GeodatabaseWriter]:
     require(not path.is_file(), f"{path} is a file, and a geodatabase is a folder.")
-    require(not any(path.glob("*.lock")), f"{path} is open in ArcGIS. Close it there first.")
+    require(
+        not any(path.glob("*.lock")),
+        f"{path} is open in ArcGIS. Close it there, or else delete its .lock files.",
+    )
     with staged(path) as draft:
         if any(path.glob("*")):
             shutil.copytree(path, draft)

@@ -20,6 +20,7 @@ class Review:
     path: str
     damage: str | None  # the fingerprint of the damage file that was reviewed
     decisions: dict[str, str]
+    classes: dict[str, str]  # that each polygon had when it was decided
 
     @classmethod
     def open(cls, path: PathLike) -> "Review":
@@ -28,6 +29,7 @@ class Review:
             content = json.loads(Path(path).read_bytes(), object_pairs_hook=_each_once)
             require_format(path, content.get("format_version", 1), FORMAT_VERSION)
             decisions = {k.strip(): v.strip().lower() for k, v in content["decisions"].items()}
+            classes = {**content.get("classes", {})}
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is not a file of decisions as the report saves them. ({error!r})"
@@ -37,9 +39,9 @@ class Review:
                 decision in (ACCEPTED, REJECTED),
                 f"{path} has '{decision}' for {key}, which must be {ACCEPTED} or {REJECTED}.",
             )
-        return cls(str(path), content.get("damage"), decisions)
+        return cls(str(path), content.get("damage"), decisions, classes)
 
-    def of(self, ids: np.ndarray, fingerprint: str, damage: str) -> np.ndarray:
+    def of(self, ids: np.ndarray, classes: np.ndarray, fingerprint: str, damage: str) -> np.ndarray:
         """Each polygon's decision, or "". An id stands for one shape, in any file."""
         if strangers := len(set(self.decisions) - set(ids)):
             require(
@@ -48,7 +50,13 @@ class Review:
                 f"{len(self.decisions)} ids are not in {damage}. Review this file's own report.",
             )
             log.warning(f"{strangers} polygons of {self.path} have since been deleted.")
-        return np.array([self.decisions.get(key, "") for key in ids], object)
+        decided = np.array([self.decisions.get(key, "") for key in ids], object)
+        # "Not a hole" says nothing against a polygon that has since been corrected to decking.
+        then = np.array([self.classes.get(key) for key in ids], object)
+        void = (decided == REJECTED) & (then != None) & (then != classes)  # noqa: E711
+        if void.any():
+            log.warning(f"{void.sum()} rejected polygons now have another class, and so count.")
+        return np.where(void, "", decided)
 
 
 def _each_once(pairs: list[tuple[str, object]]) -> dict[str, object]:

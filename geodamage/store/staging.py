@@ -26,6 +26,7 @@ def beside(path: Path, purpose: str) -> Path:
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` if all goes well."""
+    path = path.resolve() if path.is_symlink() else path
     folder = beside(path, "partial")
     try:
         (folder / "new").mkdir(parents=True, exist_ok=True)

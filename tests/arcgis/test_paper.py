@@ -22,6 +22,7 @@ DECKING, HOLE = (20, 20, 60, 50), (70, 70, 100, 110)
 ZONES = (32620, 32620, 32618, 32620)
 
 
+@pytest.fixture
 def miniature():
     def layer(database, image, boxes, classes, place, crs):
         polygons, path = [ground(*box, place) for box in boxes], f"Polygons/Polygons/{database}.gdb"
@@ -65,8 +66,11 @@ def test_the_published_counts_add_up_to_the_papers_totals():
     ]  # fmt: skip
 
 
-def test_make_paper():
-    miniature()
+@pytest.mark.filterwarnings("ignore:Normalized/laundered")
+def test_make_paper(miniature, monkeypatch):
+    # As on a machine without OpenVINO, since converting ten models would take most of the time.
+    Path("sitecustomize.py").write_text("import sys; sys.modules['openvino'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     made.small_swin("swin")
     settings = {
         "DATA": Path("the download").absolute(),

@@ -6,6 +6,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 import torch
+from affine import Affine
 
 from geodamage.learn.losses import Objective, inverse_shares, targets
 from geodamage.learn.model import build_model
@@ -13,6 +14,7 @@ from geodamage.learn.model_file import load_model
 from geodamage.learn.optimising import Average
 from geodamage.learn.recipe import Recipe, choose_recipe
 from geodamage.learn.sampling import Crops, free_tiles
+from geodamage.learn.schedule import Schedule
 from geodamage.learn.starting import starting_model
 from geodamage.learn.validation import score
 from geodamage.store.card import read_card
@@ -155,3 +157,24 @@ def test_fine_tuning_adds_a_class_beats_a_fresh_start_and_can_freeze_the_encoder
     assert torch.equal(old, frozen) and not torch.equal(old, free)
     assert "own network" in refusal(f"{tune} -o x.safetensors --encoder resnet18")
     assert "also an input" in refusal(f"{tune} -o old.safetensors --overwrite")
+
+
+def test_a_small_dataset_beside_a_large_one_gets_its_root_share():
+    made.write_image(
+        "b.tif", made.plain(64, 64, (0, 255, 0)), made.ORIGIN @ Affine.translation(900, 0)
+    )
+    made.write_polygons("b.gpkg", [ground(900, 0, 964, 64)], "hole")
+    cli("tile b.tif --labels b.gpkg -o one --size 64")
+    scenes = Dataset.open("set").load() + Dataset.open("one").load()
+    crops = Crops(
+        scenes, free_tiles(scenes), made.card(classes=["hole"]), 64, Recipe(augment="none")
+    )
+    share = np.mean([crops[number][0][..., 1].max() == 255 for number in range(400)])
+    assert len(scenes[0].tiles) == 81 and share == pytest.approx(1 / (1 + 9), abs=0.04)
+
+
+def test_short_epochs_run_together_unless_they_are_counted():
+    def between(epochs):
+        return Schedule(2, epochs, None, None, (10, 300), 50).steps_between_validations
+
+    assert (between(None), between(7)) == (50, 2)

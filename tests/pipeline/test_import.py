@@ -13,6 +13,9 @@ import shapely
 from affine import Affine
 from PIL import Image
 
+from geodamage.geo.box import Box
+from geodamage.learn.split import Cell, hold_out
+from geodamage.store.dataset import Dataset
 from tests import made
 from tests.made import BOXES, TINY, X, Y, cli, cli_json, painted, read, refusal
 
@@ -188,3 +191,23 @@ def test_real_xbd_lies_where_its_labels_say(real_data):
         theirs = shapely.from_wkt([feature["wkt"] for feature in given["features"]["lng_lat"]])
         ours = gpd.read_file(f"out/labels/{image['image']}.gpkg").to_crs(4326)
         assert abs(ours.total_bounds - shapely.total_bounds(theirs)).max() < 1e-7
+
+
+def test_one_picture_in_two_datasets_is_held_out_of_both():
+    for name in "ab":
+        save(f"in/images/{name}.png", made.texture(320, 320, seed=name == "a"))
+        save(f"in/masks/{name}.png", mask_of(*[1, 2] * 12))
+    cli("import masks in --class-map 1=decking --class-map 2=hole -o out")
+    for name in ("decking", "hole"):
+        cli(f"tile out/images --labels out/labels --class {name} --size 64 -o {name} --stride 32")
+    scenes = Dataset.open("decking").load() + Dataset.open("hole").load()
+    box = Box(0, 0, 64, 64)
+    seen = [scene.read(box, [])[1].any() for scene in hold_out(scenes, [Cell(scenes[0], box)])]
+    assert seen == [False, True, False, True]
+
+
+def test_georeferenced_masks_are_tiled_at_their_own_resolution():
+    made.write_image("in/images/a.tif", made.texture(320, 320), HALF_METRE @ Affine.scale(0.6))
+    save("in/masks/a.png", mask_of(1))
+    cli("import masks in --class-map 1=roof -o out")
+    assert cli_json("tile out/images --labels out/labels -o set")["resolution"] == 0.3

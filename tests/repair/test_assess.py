@@ -226,8 +226,45 @@ def test_a_grading_model_gives_the_state():
     assert [row["state"] for row in assessed(options)][:2] == ["gone", "ok"]
 
 
+def test_grades_of_any_name_or_of_damage_alone():
+    flight(intact=[HOUSE], damaged=[(22, 10, 32, 20)], destroyed=[(40, 10, 50, 20)])
+    houses((11.5, 10, 21.5, 20), (1.5, 10, 11.5, 20), (22, 10, 32, 20), (40, 10, 50, 20))
+    result = cli_json(f"{ASSESS} --grade intact --grade damaged --grade destroyed --grid 100")
+    assert list(result["states"].values()) == [1, 1, 1, 1, 0] and result["totals"]["damaged"] == 2
+    assert layer("buildings")[1]["state"] == "no building found"
+    rows = assessed("--class destroyed --grid 100")
+    assert [row["state"] for row in rows] == [*["none detected"] * 3, "destroyed"]
+    assert layer("zones")[0]["damaged_pct"] == 25
+
+
+def test_an_undated_image_never_lets_an_older_flight_count():
+    flight("a", date="2020-01-01", step=0.05)
+    flight("b", extent=(30, 0, 60, 30))
+    flight("c", date="2021-01-01", step=0.2, hole=[(11, 11, 15, 15)])
+    houses(HOUSE)
+    assert has(assessed()[0], image="c", hole_m2=16)
+
+
+def test_ignored_ground_is_unseen_and_its_damage_uncounted():
+    flight(hole=[(10, 10, 20, 12)], decking=[(10, 18, 20, 19)], ignore=[(9, 9, 21, 14)])
+    houses(HOUSE)
+    assert has(
+        assessed("--class hole --class decking")[0], observed_pct=60, hole_m2=0, decking_m2=10
+    )
+
+
+def test_a_listed_home_is_no_duplicate_of_its_yard():
+    flight(hole=[(11, 11, 15, 15)])
+    houses((5, 5, 25, 25), HOUSE, use=["yard", "home"])
+    assert has(assessed("--where \"use = 'home'\"")[0], roof_m2=100, state="severe")
+
+
 def test_footprints_from_a_building_model_in_the_same_file():
-    flight(building=[HOUSE, (30, 10, 40, 20)], hole=[(11, 11, 13, 13)])
+    flight(hole=[(11, 11, 13, 13)])
+    assert "no footprint" in refusal("assess damage.gpkg --buildings damage.gpkg -o x.gpkg")
+    gap, courtyard = (11, 11, 13, 13, 0), (32, 12, 34, 14, 0)
+    flight(building=[HOUSE, gap, (30, 10, 40, 20), courtyard], hole=[(11, 11, 13, 13)])
+    assert [row["roof_m2"] for row in assessed(footprints="damage.gpkg")] == [100, 96]
     rows = assessed(footprints="damage.gpkg")
     assert [(r["hole_m2"], r["source_image"]) for r in rows] == [(4, "a"), (0, "a")]
     assert "building_m2" not in rows[0]

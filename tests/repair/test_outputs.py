@@ -38,7 +38,10 @@ def test_zones_share_their_people_among_their_buildings():
     assert (expected | {"people_affected": 15, "people_not_observed": 15}).items() <= east.items()
     assert east["damage_m2_per_km2"] == pytest.approx(9 / 0.0006, rel=1e-4)
     houses((0, 0, 40, 30), path="wards.geojson", Pop=["1,200"])
-    assert "'1,200'" in refusal(f"{ASSESS} --zones wards.geojson -o x.gpkg")
+    assert "'1,200'" in refusal(f"{ASSESS} --zones wards.geojson --population pop -o x.gpkg")
+    houses((0, 0, 3000, 3000), path="wards.geojson", Pop=[20_000], state=["FL"], priority=[None])
+    totals = cli_json(f"{ASSESS} --zones wards.geojson -o x.csv")["totals"]
+    assert totals["people_affected"] == pytest.approx(20_000 * 330 * 270 / 9e6 * 2 / 4)
 
 
 def test_a_grid_with_the_footprints_own_people():
@@ -61,6 +64,8 @@ def test_the_users_fields_and_ids_come_through_unchanged():
         "built": ["1999-12-31", None],
         "seen": ["2017-09-19T10:30:00-04:00", None],
         "code": ["007", ""],
+        "geom": ["a", "b"],
+        "tags": [[1, 2], None],
     }
     features = [
         {"type": "Feature", "id": key, "properties": {k: v[i] for k, v in fields.items()}}
@@ -73,6 +78,7 @@ def test_the_users_fields_and_ids_come_through_unchanged():
     )
     rows = assessed("--table out.csv", footprints="own.geojson")
     fields |= {"fid": [41, 97], "source_State": fields.pop("State"), "roof_m2": [100, 80]}
+    fields |= {"source_geom": fields.pop("geom"), "tags": ["[1, 2]", None]}
     fields["seen"] = ["2017-09-19T10:30:00.000-04:00", None]
     assert {name: [row[name] for row in rows] for name in fields} == fields
     info = pyogrio.read_info("out.gpkg", layer="buildings")
@@ -129,6 +135,9 @@ def test_a_rerun_refreshes_its_own_files_and_spares_everyone_elses():
     assert 'value="not observed"' in styles["buildings"] and len(layer("mine")) == 1
     flight(hole=[HOUSE])
     assert cli_json(line)["states"]["destroyed"] == 1 and "destroyed" in Path("out.csv").read_text()
+    flight(decking=[HOUSE])
+    cli(f"{ASSESS} -o out.gpkg")
+    assert cli_json(line)["status"] == "written" and "severe" in Path("out.csv").read_text()
     assert "settings (pitch)" in refusal(f"{line} --pitch 20")
     Path("out.csv").write_text("the crew's notes")
     flight()

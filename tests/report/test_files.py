@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
+import geopandas as gpd
 import numpy as np
+import pyogrio
 import pytest
 import rasterio
 from affine import Affine
@@ -12,7 +14,7 @@ from PIL import Image
 from geodamage.store.dataset import ABSENT, PRESENT, UNKNOWN, Dataset
 from tests import made
 from tests.made import BLUE, ORIGIN, RED, TINY, cli, cli_json, painted, plain, refusal, write_image
-from tests.village import decide
+from tests.village import HOUSE, assessed, decide, flight, houses
 
 
 def stitched(folder, level):
@@ -91,3 +93,33 @@ def test_reviewed_objects_teach_and_unreviewed_ground_does_not(model):
     assert cli_json(f"train full set -o m.safetensors {TINY} --epochs 1")["classes"] == ["hole"]
     Path("decisions.json").write_text(json.dumps({"decisions": {"abc": "accepted"}}))
     assert "other polygons" in refusal(f"{line} -o other")
+
+
+def test_totals_count_overlaps_once_and_follow_a_corrected_list():
+    flight(decking=[(11, 11, 15, 14)], hole=[(12, 12, 14, 13)])
+    houses(HOUSE, (30, 10, 40, 20))
+    assessed("--grid 50")
+    frame = gpd.read_file("out.gpkg", layer="buildings").assign(state=["Destroyed", "minor"])
+    frame.to_file(
+        "out.gpkg",
+        layer="buildings",
+        metadata=pyogrio.read_info("out.gpkg", layer="buildings")["layer_metadata"],
+    )
+    cli("report damage.gpkg --buildings out.gpkg -o page")
+    page = Path("page/index.html").read_text()
+    assert "10.0 m²" in page and "<b>1</b> destroyed" in page and "damaged</dt><dd>2<" in page
+    flight("newer", step=0.05)
+    assert "Run assess again" in refusal("report damage.gpkg --buildings out.gpkg -o page")
+
+
+def test_run_spares_a_crews_table_and_reports_even_if_it_cannot_assess(model):
+    write_image("a.tif", painted(100, 100, blue=[(10, 10, 50, 50)]))
+    houses((0, 0, 5, 5))
+    line = f"run a.tif --model {model} --buildings houses.gpkg -o out"
+    cli(line)
+    Path("out/buildings.csv").write_text("notes")
+    result = cli_json(f"{line} --class-map hole=decking")
+    assert result["assessment"]["totals"]["decking_m2"] == 4
+    assert Path("out/buildings.csv").read_text() == "notes"
+    houses((90_000, 0, 90_005, 5))
+    assert "misses" in refusal(f"{line}2") and Path("out2/report/index.html").exists()

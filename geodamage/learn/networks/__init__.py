@@ -22,10 +22,9 @@ from geodamage.errors import GeodamageError, InputError, require, require_choice
 from geodamage.learn.networks.pyramid import is_plain_transformer
 from geodamage.learn.networks.unets import DECODERS, UNet
 from geodamage.learn.recipe import MASK2FORMER
-from geodamage.store.card import Card
+from geodamage.store.card import IMAGENET, Card
 
 ARCHITECTURES = (*DECODERS, MASK2FORMER, *smp.MODEL_ARCHITECTURES_MAPPING)
-IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 # timm warns that the classifier's weights go unused, as they should.
 logging.getLogger("timm").setLevel(logging.ERROR)

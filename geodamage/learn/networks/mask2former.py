@@ -60,8 +60,7 @@ class Mask2Former(nn.Module):
         return self.body.class_predictor
 
     def forward(self, image: Tensor) -> Tensor:
-        found = self.body(image)
-        return _logits(found.masks_queries_logits, found.class_queries_logits, image.shape[2:])
+        return _logits(self.body(image), image.shape[2:])
 
     def set_loss(
         self, image: Tensor, masks: Tensor, known: Tensor, weights: Tensor | None
@@ -86,7 +85,7 @@ class Mask2Former(nn.Module):
             # A query stands for a whole class, so only the damage classes are out of balance.
             self.body.criterion.empty_weight[1:-1] = weights[1:] / weights[1:].mean()
         if not any(map(len, classes)):
-            loss = 0 * sum(each.sum() for each in stages[0].values())
+            loss = 0 * torch.stack([each.sum() for each in stages[0].values()]).sum()
         else:
             with torch.autocast(image.device.type, enabled=False):
                 losses = self.body.get_loss_dict(
@@ -96,7 +95,7 @@ class Mask2Former(nn.Module):
                     auxiliary_predictions=stages[1:],
                 )
             loss = self.body.get_loss(losses)
-        return loss, None if self.training else _logits(*last.values(), image.shape[2:])
+        return loss, None if self.training else _logits(found, image.shape[2:])
 
 
 class _BatchNorm(nn.BatchNorm2d):
@@ -106,10 +105,10 @@ class _BatchNorm(nn.BatchNorm2d):
         return super().forward(features.float())
 
 
-def _logits(masks: Tensor, classes: Tensor, size: torch.Size) -> Tensor:
+def _logits(found: Any, size: torch.Size) -> Tensor:
     """Each query's mask, weighted by its class, and summed. A softmax scales the sums to 1."""
-    shares = classes.float().softmax(-1)[..., :-1]
-    masks = functional.interpolate(masks, size, mode="bilinear").sigmoid()
+    shares = found.class_queries_logits.float().softmax(-1)[..., :-1]
+    masks = functional.interpolate(found.masks_queries_logits, size, mode="bilinear").sigmoid()
     sums = shares.to(masks.dtype).transpose(1, 2) @ masks.flatten(2)
     return sums.float().clamp(min=1e-12).log().reshape(masks.shape[0], -1, size[0], size[1])
 
@@ -126,13 +125,13 @@ def layout_of(encoder: str, pretrained: bool | str) -> Layout:
 
 
 def create(layout: Layout, outputs: int, encoder: str, pretrained: bool | str) -> Mask2Former:
+    sizes: dict[str, Any] = {theirs: layout[ours] for ours, theirs in SWIN_NAMES.items()}
+    sizes["out_features"] = STAGES
     swin = transformers.SwinConfig(
-        **{theirs: layout[ours] for ours, theirs in SWIN_NAMES.items()},
-        out_features=STAGES,
-        drop_path_rate=0.3 if sum(layout["depths"]) > 12 else 0.1,
+        **sizes, drop_path_rate=0.3 if sum(layout["depths"]) > 12 else 0.1
     )
-    sizes = {theirs: layout[ours] for ours, theirs in HEAD_NAMES.items()}
-    config = transformers.Mask2FormerConfig(backbone_config=swin, num_labels=outputs, **sizes)
+    sizes = {theirs: layout[ours] for ours, theirs in HEAD_NAMES.items()} | {"num_labels": outputs}
+    config = transformers.Mask2FormerConfig(backbone_config=swin, **sizes)
     with _quietly():
         network = Mask2Former(transformers.Mask2FormerForUniversalSegmentation(config))
         if pretrained:
@@ -172,7 +171,7 @@ def _published_config(source: str) -> Any:
 
 def _load_published(network: Mask2Former, source: str) -> None:
     whole = _published_config(source).model_type == "mask2former"
-    kind = transformers.Mask2FormerModel if whole else transformers.SwinBackbone
+    kind: Any = transformers.Mask2FormerModel if whole else transformers.SwinBackbone
     try:
         options = {} if whole else {"out_features": STAGES}
         published, report = kind.from_pretrained(source, output_loading_info=True, **options)

@@ -28,10 +28,16 @@ def is_plain_transformer(name: str) -> bool:
     return timm.models.is_model_in_modules(name, ["vision_transformer", "deit", "eva"])
 
 
-class _Stages(nn.Module):
+class _Encoder(nn.Module):
+    body: Any
+    widths: list[int]
+    strides: list[int]
+
+
+class _Stages(_Encoder):
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__()
-        self.body: Any = timm.create_model(name, features_only=True, **options)
+        self.body = timm.create_model(name, features_only=True, **options)
         self.widths, self.strides = (
             self.body.feature_info.channels(),
             self.body.feature_info.reduction(),
@@ -43,14 +49,14 @@ class _Stages(nn.Module):
         return [each.permute(0, 3, 1, 2) for each in maps] if self.channels_last else maps
 
 
-class _Tokens(nn.Module):
+class _Tokens(_Encoder):
     """The middle and the last block's tokens, as one map. It attends within squares of one size."""
 
     def __init__(self, name: str, img_size: int, **options: Any) -> None:
         super().__init__()
         empty: Any = timm.create_model(name, depth=0)
         self.side, self.resized = img_size, img_size // PATCH * empty.patch_embed.patch_size[0]
-        self.body: Any = timm.create_model(name, num_classes=0, img_size=self.resized, **options)
+        self.body = timm.create_model(name, num_classes=0, img_size=self.resized, **options)
         depth = len(self.body.blocks)
         self.taken = [depth // 2 - 1, depth - 1]
         self.widths, self.strides = [2 * self.body.embed_dim], [PATCH]
@@ -76,7 +82,8 @@ class Pyramid(nn.Module):
 
     def __init__(self, name: str, **options: Any) -> None:
         super().__init__()
-        self.encoder = (_Tokens if is_plain_transformer(name) else _Stages)(name, **options)
+        kind = _Tokens if is_plain_transformer(name) else _Stages
+        self.encoder: _Encoder = kind(name, **options)
         strides = self.encoder.strides
         # A few convolutions supply the fine scales that the encoder skips.
         fine = [8 * stride for stride in (2, 4, 8) if stride < strides[0]]

@@ -26,7 +26,9 @@ class FullScaleStep(nn.Module):
             factor = 2 ** abs(level - self.level)
             if level < self.level:
                 features = functional.max_pool2d(features, factor)
-            parts.append(branch(enlarged(features, factor) if level > self.level else features))
+            # Narrowed first: enlarged 16 times, ResNet's last map passes CUDA's limit on size.
+            features = branch(features)
+            parts.append(enlarged(features, factor) if level > self.level else features)
         return self.mix(torch.cat(parts, 1))
 
 

@@ -9,8 +9,9 @@ class Review {
     // What a person drew has no confidence, and comes last.
     const confidence = (i) => damage.confidence[i] ?? 2;
     this.order = Array.from(damage.id.keys()).filter((i) => !superseded.has(i)).sort((a, b) => confidence(a) - confidence(b));
+    this.classes = new Map(damage.id.map((id, i) => [id, DATA.classes[damage.kind[i]].name]));
     this.applied = this.saved = this.text();
-    this.storageKey = `geodamage-review ${DATA.key}`;
+    this.storageKey = `geodamage-review ${DATA.review.damage}`;
     this.recover();
     this.actions = {
       a: () => this.decide("accepted"),
@@ -44,21 +45,24 @@ class Review {
 
   text() {
     const sorted = Object.fromEntries([...decisions].sort());
-    return JSON.stringify({ ...DATA.review, decisions: sorted }, null, 1) + "\n";
+    const classes = Object.fromEntries(Object.keys(sorted).map((id) => [id, this.classes.get(id)]));
+    return JSON.stringify({ ...DATA.review, decisions: sorted, classes }, null, 1) + "\n";
   }
 
-  // The browser keeps unsaved decisions through a reload, if it allows a page on disk to.
+  // The browser keeps what was changed here through a reload or a rebuild, if it allows that.
   remember() {
+    const applied = new Map(Object.entries(damage.decisions));
+    const changed = [...new Set([...applied.keys(), ...decisions.keys()])].filter((id) => applied.get(id) !== decisions.get(id));
     try {
-      localStorage.setItem(this.storageKey, JSON.stringify([...decisions]));
+      localStorage.setItem(this.storageKey, JSON.stringify(changed.map((id) => [id, decisions.get(id)])));
     } catch {}
   }
 
   recover() {
     try {
-      const kept = JSON.parse(localStorage.getItem(this.storageKey));
-      if (kept) decisions.clear();
-      for (const [id, decision] of kept ?? []) decisions.set(id, decision);
+      for (const [id, decision] of JSON.parse(localStorage.getItem(this.storageKey)) ?? []) {
+        if (this.classes.has(id)) decision ? decisions.set(id, decision) : decisions.delete(id);
+      }
     } catch {}
   }
 
@@ -102,7 +106,7 @@ class Review {
     try {
       given = Object.entries((file = JSON.parse(text)).decisions);
     } catch {}
-    const ids = new Set(damage.id), known = given?.filter(([id]) => ids.has(id));
+    const known = given?.filter(([id]) => this.classes.has(id));
     if (!given?.every(([, decision]) => DECISIONS.includes(decision))) {
       this.part("note").textContent = "That is not a file of decisions.";
     } else if (known.length < given.length && file.damage !== DATA.review.damage) {
