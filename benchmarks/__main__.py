@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, deciding, feeding, rivals
+from benchmarks import commands, deciding, feeding, networks, rivals
 from benchmarks.inputs import Inputs
 from geodamage.geo.blocks import thread_count
 
@@ -20,6 +20,8 @@ OWN = {
         commands.memory,
         commands.noise,
         feeding.feeding,
+        networks.networks,
+        networks.imported,
         deciding.assess,
         deciding.report,
     )

@@ -159,16 +159,16 @@ class Layer:
 def valid_parts(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Single valid polygons, and the geometry that each came from."""
     # Split first: mending a multipolygon whole would cancel its parts where they overlap.
-    polygons, feature = _single_polygons(geometries)
+    polygons, feature = single_polygons(geometries)
     if (broken := ~shapely.is_valid(polygons)).any():
         log.debug(f"Mended {broken.sum()} invalid polygons.")
         polygons[broken] = shapely.make_valid(polygons[broken], method="structure")
-        polygons, which = _single_polygons(polygons)
+        polygons, which = single_polygons(polygons)
         feature = feature[which]
     return polygons, feature
 
 
-def _single_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def single_polygons(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     feature = np.arange(len(geometries))
     while (many := shapely.get_type_id(geometries) > shapely.GeometryType.POLYGON).any():
         counts = np.where(many, shapely.get_num_geometries(geometries), 1)

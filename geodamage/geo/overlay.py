@@ -7,10 +7,10 @@ import numpy as np
 import shapely
 
 from geodamage.geo.blocks import Workers, thread_count
-from geodamage.geo.layer import valid_parts
+from geodamage.geo.layer import single_polygons
 
 CHUNK = 4096
-SIMPLE_VERTICES = 256
+SIMPLE_VERTICES = 400
 # In square metres. Less is the rounding along a shared wall.
 SLIVER = 1e-6
 
@@ -35,12 +35,20 @@ def in_threads(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.n
 
 def shared_areas(first: np.ndarray, second: np.ndarray) -> Shared:
     """Quickest when the polygons of `second` are the larger."""
+    count = len(second)
+    (first, first_owner), (second, second_owner) = subdivided(first), subdivided(second)
     tree = shapely.STRtree(first)
     inside, near = tree.query(second, "contains_properly")[::-1], tree.query(second)[::-1]
     keys = [pairs[0] * len(second) + pairs[1] for pairs in (near, inside)]
     cut, area = ~np.isin(*keys), shapely.area(first[near[0]])
     area[cut] = in_threads(_shared_area, first[near[0, cut]], second[near[1, cut]])
-    return Shared(near[0], near[1], area).where(area > SLIVER)
+    pairs, pair = np.unique(
+        first_owner[near[0]] * count + second_owner[near[1]], return_inverse=True
+    )
+    shared = Shared(
+        pairs // max(1, count), pairs % max(1, count), np.bincount(pair, area, len(pairs))
+    )
+    return shared.where(shared.area > SLIVER)
 
 
 def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -60,20 +68,24 @@ def subtract(polygons: np.ndarray, others: np.ndarray, pairs: np.ndarray) -> np.
 
 def without_overlaps(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """Ground that several polygons share stays with the one of lowest rank, else the first."""
-    return _cut(polygons, _yielding(polygons, rank))
+    return _cut(polygons, _yielding(polygons, _places(rank)))
 
 
 def own_areas(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
     """The areas of `without_overlaps`, in half the time: most polygons need not be cut."""
-    loser, winner = pairs = _yielding(polygons, rank)
-    winners = _cut(polygons, pairs[:, np.isin(loser, winner)])[winner]
-    lost = np.bincount(loser, in_threads(_shared_area, polygons[loser], winners), len(polygons))
-    return (shapely.area(polygons) - lost).clip(0)
+    pieces, owner = subdivided(polygons)
+    loser, winner = pairs = _yielding(pieces, _places(rank)[owner])
+    winners = _cut(pieces, pairs[:, np.isin(loser, winner)])[winner]
+    lost = in_threads(_shared_area, pieces[loser], winners)
+    return (shapely.area(polygons) - np.bincount(owner[loser], lost, len(polygons))).clip(0)
 
 
-def _yielding(polygons: np.ndarray, rank: np.ndarray) -> np.ndarray:
+def _places(rank: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(rank, kind="stable"))
+
+
+def _yielding(polygons: np.ndarray, place: np.ndarray) -> np.ndarray:
     """Two rows of indices: polygons, and those that may take ground from them."""
-    place = np.argsort(np.argsort(rank, kind="stable"))
     pairs = shapely.STRtree(polygons).query(polygons)
     return pairs[:, place[pairs[0]] > place[pairs[1]]]
 
@@ -86,18 +98,19 @@ def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return shapely.relate_pattern(first, second, "2********")
 
 
-def subdivided(polygons: np.ndarray) -> np.ndarray:
-    """The same ground in pieces with few vertices, which are quick to cut other polygons by."""
-    done = [np.empty(0, object)]
-    while len(polygons):
-        low, high = np.hsplit(shapely.bounds(polygons), 2)
+def subdivided(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same ground in pieces with few vertices, which are quick to cut; and their polygons."""
+    owner, done = np.arange(len(polygons)), []
+    while True:
+        low, high = np.hsplit(shapely.bounds(polygons).reshape(-1, 4), 2)
         size = high - low
-        simple = (shapely.get_num_coordinates(polygons) <= SIMPLE_VERTICES) | (size.max(1) < 1)
-        done.append(polygons[simple])
+        large = (shapely.get_num_coordinates(polygons) > SIMPLE_VERTICES) & (size.max(1) > 1)
+        done.append((polygons[~large], owner[~large]))
+        if not large.any():
+            pieces, owners = zip(*done, strict=True)
+            return np.concatenate(pieces), np.concatenate(owners)
         half = size / 2 * (np.arange(2) == size.argmax(1)[:, None])
-        boxes = [
-            shapely.box(*np.hstack(c)[~simple].T) for c in ((low, high - half), (low + half, high))
-        ]
-        halves = shapely.intersection(np.tile(polygons[~simple], 2), np.concatenate(boxes))
-        polygons = valid_parts(halves)[0]
-    return np.concatenate(done)
+        boxes = np.vstack([np.hstack(c)[large] for c in ((low, high - half), (low + half, high))])
+        halves = shapely.intersection(np.tile(polygons[large], 2), shapely.box(*boxes.T))
+        polygons, which = single_polygons(halves)
+        owner = np.tile(owner[large], 2)[which]

@@ -30,7 +30,7 @@ class Ground:
     @classmethod
     def of(cls, coverages: Sequence[Coverage], crs: str) -> "Ground":
         ordered = by_precedence(coverages)
-        parts = [subdivided(valid_parts(shapely.get_parts(c.outline(crs)))[0]) for c in ordered]
+        parts = [subdivided(valid_parts(shapely.get_parts(c.outline(crs)))[0])[0] for c in ordered]
         rank = np.repeat(np.arange(len(parts)), list(map(len, parts)))
         pieces = np.concatenate(parts)
         pieces, which = valid_parts(without_overlaps(pieces, rank) if len(parts) > 1 else pieces)
@@ -40,9 +40,7 @@ class Ground:
         if not len(hidden):
             return self
         pieces, which = valid_parts(_less(self.pieces, hidden))
-        parts = [subdivided(pieces[self.images[which] == name]) for name in set(self.images)]
-        names = np.repeat(np.array([*set(self.images)], object), [len(part) for part in parts])
-        return Ground(np.concatenate(parts), names)
+        return Ground(pieces, self.images[which])
 
     def counted(self, geometries: np.ndarray, images: np.ndarray) -> np.ndarray:
         """What is left of each polygon off the ground where another image counts."""

@@ -116,8 +116,8 @@ def test_mask2former_starts_from_published_weights(whole):
     card = replace(card, **networks.traits("mask2former", "swin", 64, True))
     ours = build_model(card, pretrained=True).network
     theirs = published.model if whole else published.swin
-    for own, given in zip(ours.encoder.parameters(), theirs.parameters(), strict=False):
-        assert torch.equal(own, given) or (not whole and own.ndim == 1)
+    own, given = ([p for p in side.parameters() if p.ndim > 1] for side in (ours.encoder, theirs))
+    assert len(own) > 30 and all(map(torch.equal, own, given))
     queries = ours.body.model.transformer_module.queries_features.weight
     assert not whole or torch.equal(queries, theirs.transformer_module.queries_features.weight)
 

@@ -256,10 +256,9 @@ def test_a_broken_network_fails_and_leaves_no_map(model, in_torch, monkeypatch):
     network.network.weight.data[0, 0] = np.nan
     save_model(network, Path("nan.safetensors"))
     assert "NaN" in refusal("predict a.tif --model nan.safetensors -o out.tif", code=1)
-    monkeypatch.setattr(made.ColourRule, "forward", lambda self, x: x[:, :2] * np.nan)
-    assert "gave NaN" in refusal(f"predict a.tif --model {model} -o out.tif", code=1)
-    monkeypatch.setattr(made.ColourRule, "forward", lambda self, x: x.view(7, 13))
-    assert "failed" in refusal(f"predict a.tif --model {model} -o out.tif", code=1)
+    for broken, cause in ((lambda x: x * np.nan, "gave NaN"), (lambda x: x.view(7, 13), "failed")):
+        monkeypatch.setattr("geodamage.learn.model.Model.scores", lambda _, x, f=broken: f(x))
+        assert cause in refusal(f"predict a.tif --model {model} -o out.tif", code=1)
     assert not Path("out.tif").exists()
 
 
@@ -305,7 +304,7 @@ def test_tiles_that_a_boundary_leaves_out_do_not_fail_or_linger(model):
 def test_several_devices_take_the_blocks_of_small_images_in_turn(model, monkeypatch):
     used, gpus = [], ("cuda:0", "cuda:1")
 
-    def on_cpu(file, device, precision, threads):
+    def on_cpu(file, device, precision, threads, size):
         used.append(device)
         return TorchRuntime(file, "cpu", "fp32", 1)
 

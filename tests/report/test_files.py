@@ -86,6 +86,9 @@ def test_reviewed_objects_teach_and_unreviewed_ground_does_not(model):
     expected[1, 20:50, 20:50], expected[1, 20:50, 100:130] = PRESENT, ABSENT
     assert np.array_equal(scene.read(scene.scene.grid.box, ["decking", "hole"])[2], expected)
 
+    decide(damage="out/damage.gpkg", accepted=[0])
+    cli(f"{line} -o set")
+    assert "where it is not" in refusal(f"train set -o m.safetensors {TINY}")
     decide(damage="out/damage.gpkg", rejected=[0, 1, 2])
     assert cli_json(f"{line} -o set")["objects"] == {"not: hole": 3}
     made.write_polygons("labels.gpkg", [made.ground(*blue[0])], "hole")
