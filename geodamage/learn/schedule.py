@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 WARM_UP = 0.05
 # By default: so many epochs, and at least so many steps.
-LENGTH, FINE_TUNING_LENGTH = (30, 1000), (10, 300)
+LENGTH, FINE_TUNING_LENGTH = (7, 1000), (7, 300)
 MIN_PATIENCE = 10
 
 

@@ -132,7 +132,7 @@ def train(
     epochs: Annotated[
         int | None,
         option(
-            "--epochs", "N", "Passes over the tiles: 30 or more, or all that fit --max-minutes."
+            "--epochs", "N", "Passes over the tiles: 7 or more, or all that fit --max-minutes."
         ),
     ] = None,
     max_minutes: Annotated[
