@@ -18,7 +18,7 @@ TRAINING = {
     "loss": ("dice", "focal", "cross-entropy"),
     "optimizer": ("adamw", "adam"),
     "schedule": ("decay", "constant"),
-    "monitor": ("f1", "loss"),
+    "monitor": ("f1", "loss", "last"),
 }
 
 DEVICE = "auto"

@@ -50,6 +50,8 @@ SET_PREDICTION: Changes = {
     "lr": 2e-4,
     "encoder_lr": 5e-5,
 }
+# A few labels make a validation too small to choose an epoch or a threshold by.
+FINE_TUNING: Changes = {"monitor": "last", "tune_thresholds": False}
 PAPER: Changes = {
     "arch": MASK2FORMER, "encoder": "swin-large", "exclusive": True, "downsample": 1, "crop": 512,
     "batch_size": 4, "sampling": "tiles", "augment": "paper", "lr": 1e-4, "encoder_lr": None,
@@ -69,6 +71,7 @@ def choose_recipe(name: str, preset: str, inherited: Changes, asked: Changes) ->
             base["encoder"] = PRESETS[preset].get("encoder", Recipe.encoder)
     else:
         base = SET_PREDICTION if arch == MASK2FORMER else PRESETS[preset]
+        base = base | (FINE_TUNING if inherited else {})
     usual = Recipe(**base | inherited)
     if usual.encoder_lr is not None and "lr" in asked:
         base = base | {"encoder_lr": usual.encoder_lr / usual.lr * asked["lr"]}

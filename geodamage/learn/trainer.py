@@ -79,7 +79,9 @@ class Trainer:
             self.average.mean.load_state_dict(finished.network.state_dict())
         best = record["best_epoch"]
         found = score(self.objective, examples, self.batch_size)
-        merit = self._merit({"val_loss": found.loss, "val_f1": found.mean_f1})
+        merit = self._merit(
+            {"step": record["steps"], "val_loss": found.loss, "val_f1": found.mean_f1}
+        )
         self.state = State(
             record["steps"], record["seconds"], record["history"], best, merit, best, merit,
             best_thresholds=finished.card.thresholds, best_weights=finished.state_dict(),
@@ -213,6 +215,8 @@ class Trainer:
 
     def _merit(self, epoch: dict[str, Any]) -> float:
         """Beside F1 the loss breaks ties, and decides alone when validation holds no object."""
+        if self.recipe.monitor == "last":
+            return epoch["step"]
         if self.recipe.monitor == "loss":
             return -epoch["val_loss"]
         return (epoch["val_f1"] or 0) - 1e-4 * epoch["val_loss"]

@@ -53,6 +53,8 @@ def recipe_from(options: Mapping[str, Any], classes: list[str], earlier: Card | 
             "Leave out --arch, --encoder and --encoder-weights.",
         )
         inherited["exclusive"] = earlier.exclusive
+    if options["patience"] is not None and options["recipe"] != "paper":
+        asked["monitor"] = asked["monitor"] or "f1"  # to stop early is to trust validation
     recipe = choose_recipe(options["recipe"], options["preset"], inherited, asked)
     if recipe.arch == MASK2FORMER:
         require(recipe.exclusive, "Mask2Former's classes are exclusive. Leave out --independent.")

@@ -131,9 +131,7 @@ def train(
     freeze_encoder: Annotated[bool, switch("--freeze-encoder", "Train only the decoder.")] = False,
     epochs: Annotated[
         int | None,
-        option(
-            "--epochs", "N", "Passes over the tiles: 7 or more, or all that fit --max-minutes."
-        ),
+        option("--epochs", "N", "Passes over the tiles: 7 or more, or all that fit --max-minutes."),
     ] = None,
     max_minutes: Annotated[
         float | None, option("--max-minutes", "N", "Fit the whole training into this time.")
