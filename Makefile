@@ -10,7 +10,7 @@ BUILDINGS      ?= sample_data/test/buildings.gpkg
 OUT            ?= build/demo
 MODEL          ?= $(OUT)/model.safetensors
 RESOLUTION     ?= 0.05
-TRAIN_OPTIONS  ?= --preset fast --max-minutes 1.5
+TRAIN_OPTIONS  ?= --preset fast --epochs 4
 MIN_F1         ?= 0.85
 PAPER_OUT      ?= build/paper
 

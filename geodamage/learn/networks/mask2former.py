@@ -49,7 +49,8 @@ class Mask2Former(nn.Module):
     def __init__(self, body: Any) -> None:
         super().__init__()
         self.body = body
-        body.loss_type = "ForCausalLM"  # unused; tracing reads it, and transformers warns if unset
+        for part in (each for each in body.modules() if hasattr(each, "loss_type")):
+            part.loss_type = "ForCausalLM"  # unused; tracing reads it, and it warns if unset
 
     @property
     def encoder(self) -> nn.Module:
