@@ -29,7 +29,7 @@ def _fixed(model: Model, recipe: Recipe) -> list[nn.Parameter]:
         return list(encoder.parameters())
     if not recipe.pretrained or model.mean.device.type != "cpu":
         return []
-    # In ConvNeXt these are 2% of the weights, and on a CPU their gradients are half of a step.
+    # In ConvNeXt these are 2% of the weights, and on a CPU their gradients are 40% of a step.
     layers = (layer for layer in encoder.modules() if isinstance(layer, nn.Conv2d))
     depthwise = (layer for layer in layers if layer.groups > 1 and layer.kernel_size[0] > 3)
     weights = list(encoder.parameters())
