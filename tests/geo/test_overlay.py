@@ -11,7 +11,7 @@ from geodamage.geo.overlay import SIMPLE_VERTICES, own_areas, shared_areas, with
 
 def ragged(seed):
     noise = cv2.GaussianBlur(np.random.default_rng(seed).normal(size=(70, 70)), (0, 0), 1.2)
-    labels = cv2.connectedComponents((noise > -0.05).view(np.uint8), connectivity=4)[1]
+    labels = cv2.connectedComponents((noise > -0.12).view(np.uint8), connectivity=4)[1]
     found = dict(map(reversed, rasterio.features.shapes(labels, labels > 0)))
     polygons = np.array([shapely.geometry.shape(shape) for shape in found.values()])
     assert shapely.get_num_coordinates(polygons).max() > SIMPLE_VERTICES

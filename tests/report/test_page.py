@@ -65,10 +65,15 @@ def run(model):
     return lambda options="": cli_json(f"{RUN} --model {model} {options}")
 
 
+def wait_for_the_map(page):
+    moving = ".leaflet-zoom-anim, .leaflet-pan-anim, .leaflet-tile:not(.leaflet-tile-loaded)"
+    page.wait_for_function(f"!document.querySelector('{moving}')")
+
+
 def colour_at(page, x, y):
     """On screen, at a pixel of the imagery."""
-    page.wait_for_function("!document.querySelector('.leaflet-tile:not(.leaflet-tile-loaded)')")
-    at = page.evaluate(f"damageMap.map.latLngToContainerPoint([{-y}, {x}])")
+    wait_for_the_map(page)
+    at = page.evaluate(f"damageMap.map.latLngToContainerPoint([{-y}, {x}]).round()")
     shot = cv2.imdecode(
         np.frombuffer(page.locator("#map").screenshot(), np.uint8), cv2.IMREAD_COLOR_RGB
     )
@@ -86,6 +91,7 @@ def test_it_loads_zooms_sorts_and_filters(run, opened):
     zoom = page.evaluate("damageMap.map.getZoom()")
     page.click(".leaflet-control-zoom-in")
     page.wait_for_function(f"damageMap.map.getZoom() == {zoom + 1}")
+    wait_for_the_map(page)
     rows = page.locator("#buildings tbody tr")
     rows.first.click()
     expect(page.locator(".leaflet-popup")).to_contain_text(HOSTILE)
