@@ -77,8 +77,11 @@ def predict(
     settings |= {"adapt": adapt, "precision": precision}
     settings |= {"near_buildings": near_buildings, "co": options}
 
+    def to_predict(scene: Scene) -> Scene:
+        return clip(_as_model_sees(scene, card), areas)
+
     def open_scene(image: Image) -> Scene:
-        return clip(_as_model_sees(Scene.open(*image, assume=assume), card), areas)
+        return to_predict(Scene.open(*image, assume=assume))
 
     def plan(scene: Scene, passes: tuple[Pass, ...]) -> BlockTask:
         wanted = None
@@ -97,7 +100,7 @@ def predict(
         made = Provenance.of("predict", path, inputs, settings, state)
 
         def write() -> None:
-            seen = clip(_as_model_sees(scene, card), areas)
+            seen = to_predict(scene)
             used = adaptation.of(passes, device) if adaptation else passes
             predict_scene(plan(seen, used), engine, path, made, options)
 

@@ -59,7 +59,8 @@ class ReviewedLabels:
         return replace(Polygons.plain(parts, self.crs), origin=self.origin, classes=names[which])
 
     def stamp_for(self, image: str) -> str:
-        return digest([self._on(image).digest, self._on(image).decisions.tolist()])
+        own = self._on(image)
+        return digest([own.digest, own.decisions.tolist()])
 
     def _on(self, image: str) -> Detections:
         return self.decided[np.isin(self.decided.images, [image, ""])]

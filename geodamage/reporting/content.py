@@ -44,10 +44,6 @@ def _simpler(geometries: np.ndarray) -> np.ndarray:
     return np.where(shapely.is_empty(simple), geometries, simple)
 
 
-def sizes_of(found: Detections, crs: str) -> np.ndarray:
-    return shapely.area(found.geometries) * area_scale(crs, found.geometries)
-
-
 def damage_content(
     found: Detections, counts: np.ndarray, canvas: Canvas, classes: Sequence[str]
 ) -> dict[str, Any]:
@@ -60,7 +56,9 @@ def damage_content(
         "kind": [class_number[name] for name in found.classes],
         "images": images,
         "image": [image_number[name] for name in found.images],
-        "size": sizes_of(found, crs).round(4).tolist(),
+        "size": (shapely.area(found.geometries) * area_scale(crs, found.geometries))
+        .round(4)
+        .tolist(),
         "confidence": Column.of(found.confidence.round(3)).plain(),
         "superseded": np.flatnonzero(~counts).tolist(),
         "decisions": {k: v for k, v in zip(found.ids, found.decisions, strict=True) if v},
