@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from geodamage.pipeline.tile import tile
     from geodamage.pipeline.train import train
     from geodamage.pipeline.vectorize import vectorize
+    from geodamage.studies.compare import study_compare
+    from geodamage.studies.cross import study_cross
+    from geodamage.studies.transfer import study_transfer
 
 __all__ = [
     "GeodamageError",
@@ -46,6 +49,9 @@ __all__ = [
     "preview",
     "report",
     "run",
+    "study_compare",
+    "study_cross",
+    "study_transfer",
     "tile",
     "train",
     "vectorize",
@@ -56,7 +62,8 @@ def __getattr__(name: str) -> Any:
     """Commands load on first use, so that importing the package is instant."""
     if name not in __all__:
         raise AttributeError(f"module 'geodamage' has no attribute '{name}'")
-    return getattr(import_module(f"geodamage.pipeline.{name}"), name)
+    module = name.replace("study_", "studies.") if name.startswith("study_") else f"pipeline.{name}"
+    return getattr(import_module(f"geodamage.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,8 @@ RESAMPLINGS = ("cubic", "bilinear", "nearest")
 RECIPE = "default"
 RECIPES = ("default", "paper")
 
+MAX_SHIFT = 10.0
+
 TILE_SIZE = 512
 TILE_STRIDE = 128
 
@@ -20,6 +22,9 @@ TRAINING = {
     "schedule": ("decay", "constant"),
     "monitor": ("f1", "loss", "last"),
 }
+
+SPLIT = (70.0, 15.0, 15.0)
+SHARES = (1.0, 3.0, 5.0, 10.0, 20.0, 30.0, 50.0, 75.0, 100.0)
 
 DEVICE = "auto"
 PRECISION = "auto"

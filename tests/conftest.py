@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests import made
+from tests import made, pairs
 
 # The hub's client reads this once, when a test module imports it.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -17,13 +17,13 @@ def isolated(tmp_path_factory):
         from geodamage.learn import networks
 
         create = networks.create
-        patch.setattr(
-            networks,
-            "create",
-            lambda card, *rest: (
-                made.ColourRule(card) if "rule" in card.training else create(card, *rest)
-            ),
-        )
+
+        def ruled(card, *rest):
+            if "rule" not in card.training:
+                return create(card, *rest)
+            return pairs.RoofRule() if card.graded else made.ColourRule(card)
+
+        patch.setattr(networks, "create", ruled)
         yield
 
 
@@ -36,6 +36,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
 def model(tmp_path_factory):
     """Calls strong red `decking` and strong blue `hole`, pixel by pixel."""
     return made.pixel_model(tmp_path_factory.mktemp("model") / "rule.safetensors")
+
+
+@pytest.fixture(scope="session")
+def grader(tmp_path_factory):
+    """Grades the houses of `pairs`, pixel by pixel."""
+    return pairs.grading_model(tmp_path_factory.mktemp("model") / "grader.safetensors")
 
 
 @pytest.fixture(scope="session")

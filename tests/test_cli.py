@@ -21,7 +21,7 @@ COMMANDS = {
     for name, group in get_command(app).commands.items()
     for inner, command in getattr(group, "commands", {"": group}).items()
 }
-LAYERS = ["cli", "pipeline", "reporting", "repair", "formats", "learn", "store", "geo"]
+LAYERS = ["cli", "studies", "pipeline", "reporting", "repair", "formats", "learn", "store", "geo"]
 # Runs the command line, and prints the modules it loaded and any use it made of the network.
 WATCHED = """
 import atexit, json, sys

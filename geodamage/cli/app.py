@@ -14,9 +14,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-importers, exporters = typer.Typer(no_args_is_help=True), typer.Typer(no_args_is_help=True)
+importers, exporters, studies = (typer.Typer(no_args_is_help=True) for _ in range(3))
 app.add_typer(importers, name="import", help="Convert other people's datasets and models.")
 app.add_typer(exporters, name="export", help="Convert datasets and models for other programs.")
+app.add_typer(studies, name="study", help="Find which model to trust on a new disaster.")
 
 
 def example(text: str) -> str:

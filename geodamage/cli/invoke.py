@@ -22,6 +22,7 @@ PAIR_OPTIONS = {
     "thresholds": "--threshold",
     "groups": "--group",
     "settings": "--set",
+    "training": "--train",
 }
 
 

@@ -19,6 +19,10 @@ def output(metavar: str, text: str) -> Any:
     return Option("--output", "-o", metavar=metavar, help=text)
 
 
+def choice(name: str, text: str) -> Any:
+    return option(f"--{name}", "|".join(defaults.TRAINING[name]), text)
+
+
 Images = Annotated[
     list[str], Argument(metavar="IMAGE...", help="Files, folders of images, VRTs or GDAL paths.")
 ]
@@ -26,6 +30,13 @@ RasterOutput = Annotated[str, output("OUT", "A .tif file, or a folder for one fi
 ImagesOption = Annotated[
     list[str] | None,
     option("--image", "IMAGE", "The imagery, for polygons made elsewhere. Repeatable."),
+]
+Before = Annotated[
+    list[str] | None,
+    option("--before", "IMAGE", "Imagery from before the disaster: a file or folder. Repeatable."),
+]
+MaxShift = Annotated[
+    float, option("--max-shift", "METRES", "Move an image at most this far to fit the earlier one.")
 ]
 Mosaic = Annotated[
     str | None, option("--mosaic", "NAME", "Read the images as tiles of one image with this name.")
@@ -49,6 +60,17 @@ ClassField = Annotated[
 ]
 ClassMap = Annotated[
     list[str] | None, option("--class-map", "OLD=NEW", "Rename or merge classes. Repeatable.")
+]
+
+Datasets = Annotated[list[str], Argument(metavar="DATASET...", help="Folders made by tile.")]
+Preset = Annotated[str, choice("preset", "From quickest to most accurate.")]
+Epochs = Annotated[
+    int | None,
+    option("--epochs", "N", "Passes over the tiles: 7 or more, or all that fit --max-minutes."),
+]
+Steps = Annotated[int | None, option("--steps", "N", "Or so many batches.")]
+MaxMinutes = Annotated[
+    float | None, option("--max-minutes", "N", "Fit a whole training into this time.")
 ]
 
 Models = Annotated[

@@ -96,6 +96,28 @@ def _vectorize(result: Result) -> Iterator[str]:
 
 def _evaluate(result: Result) -> Iterator[str]:
     yield from table_lines(result["rows"]) if result["rows"] else ["Neither side has a polygon."]
+    names, pixels = result["confusion"].values()
+    if len(names) > 2:
+        yield ""
+        yield from table_lines(
+            [
+                {"true \\ predicted": name} | dict(zip(names, row, strict=True))
+                for name, row in zip(names, pixels, strict=True)
+            ]
+        )
+    if score := result["xview2"]:
+        levels = ", ".join(f"{name} {f1:.3f}" for name, f1 in score["level_f1"].items())
+        yield f"\nxView2 {score['score']:.3f}: buildings {score['building_f1']:.3f}, {levels}"
+
+
+def _study(result: Result) -> Iterator[str]:
+    hidden = ("class", "precision", "recall", "accuracy")
+    means = [row for row in result["rows"] if row["class"] == "mean"]
+    shown = [
+        key for key in means[0] if key not in hidden and any(row[key] is not None for row in means)
+    ]
+    yield from table_lines([{key: row[key] for key in shown} for row in means])
+    yield f"results: {result['table']}, {result['plot']}"
 
 
 def _assess(result: Result) -> Iterator[str]:
@@ -141,6 +163,9 @@ SUMMARIES: dict[str, Any] = {
     "run": _run,
     "preview": lambda result: [result["output"]],
     "info": _facts,
+    "study_compare": _study,
+    "study_cross": _study,
+    "study_transfer": _study,
     "import_arcgis_model": _facts,
     "import_classified_tiles": _tile,
     "export_classified_tiles": _facts,

@@ -12,3 +12,10 @@ def connected_groups(count: int, pairs: np.ndarray) -> np.ndarray:
             root = higher
         pairs = root[pairs]
     return root
+
+
+def grouped(group: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    """The sum of each group's rows."""
+    return np.reshape(
+        [np.bincount(group, each, count) for each in rows.T], (rows.shape[1], count)
+    ).T

@@ -1,12 +1,13 @@
 """The regions in one block of a mask, and the corners of their outlines."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from geodamage.geo.box import Box
-from geodamage.geo.groups import connected_groups
-from geodamage.geo.runs import Runs, expand
+from geodamage.geo.groups import connected_groups, grouped
+from geodamage.geo.runs import Runs, run_sums
 
 CORNER = np.dtype(
     [
@@ -42,17 +43,13 @@ class Labelling:
         """The regions of pixels that are in one."""
         return self.region[np.searchsorted(self.runs.start, y * self.stride + x, "right") - 1]
 
-    def sums(self, values: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Each region's pixels, and the sum of their values, within what the block owns."""
+    def sums(self, planes: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each region's pixels, and its sum in each plane, within what the block owns."""
         row, column = np.divmod(self.runs.start, self.stride)
         lengths = (self.runs.lengths - (column == 0)) * (row > 0)
-        totals = np.zeros(len(lengths))
-        if values is not None and (owned := lengths > 0).any():
-            first = (row * (self.stride - 1) + column.clip(1))[owned]
-            inside = values.ravel()[expand(first, lengths[owned])[0]]
-            offsets = np.cumsum(lengths[owned]) - lengths[owned]
-            totals[owned] = np.add.reduceat(inside, offsets, dtype=np.int64)
-        return np.bincount(self.region, lengths), np.bincount(self.region, totals)
+        first = row * (self.stride - 1) + column.clip(1)
+        pixels = np.bincount(self.region, lengths)
+        return pixels, grouped(self.region, run_sums(planes, first, lengths), len(pixels))
 
     def seams(self) -> np.ndarray:
         """x, y and region of the first pixel of each run along the four sides."""

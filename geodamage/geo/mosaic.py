@@ -39,6 +39,8 @@ def paint(canvas: Pixels, canvas_box: Box, patch: Pixels, patch_box: Box) -> Non
 def fill_gaps(rgb: np.ndarray, valid: np.ndarray, colour: Sequence[int]) -> None:
     if not valid.all():
         gaps = (~valid).view(np.uint8)
+        if rgb.shape[2] > 3:  # OpenCV's colours have at most four channels
+            rgb, gaps = rgb.reshape(len(rgb), -1, 3, copy=False), gaps.repeat(2, 1)
         cv2.subtract(rgb, rgb, rgb, gaps)
         cv2.add(rgb, np.array([*colour, 0], float), rgb, gaps)
 

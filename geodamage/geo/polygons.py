@@ -11,6 +11,9 @@ from geodamage.geo.crs import crs_name, reproject_points, to_degrees
 from geodamage.geo.grid import Grid
 
 IGNORE = "ignore"
+# Classes that grade a whole building, from the least damaged: xBD's levels, and a merged one.
+LEVELS = ("no-damage", "minor-damage", "major-damage", "destroyed")
+GRADES = ("standing", *LEVELS)
 
 
 def class_name(value: object) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from affine import Affine
 
 from geodamage.geo.box import Box
-from geodamage.geo.mosaic import Pixels, blank, paint
+from geodamage.geo.mosaic import Pixels, paint
 from geodamage.geo.scene import Scene
 
 CELL = 128
@@ -29,7 +29,7 @@ class ReducedScene:
         )
 
     def read(self, box: Box) -> Pixels:
-        pixels = blank(box)
+        pixels = np.zeros((*box.shape, self.full.channels), np.uint8), np.zeros(box.shape, bool)
         for cell in (box & self.grid.box).cells(CELL):
             key = (self.key, self.factor, cell)
             _kept[key] = _kept.pop(key) if key in _kept else self._reduce(cell)
@@ -37,6 +37,9 @@ class ReducedScene:
             if len(_kept) > KEPT_CELLS:
                 _kept.popitem(last=False)
         return pixels
+
+    def valid(self, box: Box) -> np.ndarray:
+        return self.read(box)[1]
 
     def _reduce(self, cell: Box) -> Pixels:
         rgb, valid = self.full.read(Box(*(self.factor * side for side in cell)))

@@ -1,5 +1,6 @@
 """Sets of pixels as runs along rows, so that their cost follows outline and not area."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,17 @@ def expand(first: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """Every value of the ranges that start at `first`, and the range that each belongs to."""
     which = np.repeat(np.arange(len(count)), count)
     return np.arange(len(which)) + (first - (np.cumsum(count) - count))[which], which
+
+
+def run_sums(planes: Iterable[np.ndarray], first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A row for each run of pixels, with its sum in each plane."""
+    planes, filled = list(planes), lengths > 0
+    sums = np.zeros((len(first), len(planes)))
+    if planes and filled.any():
+        inside, offsets = expand(first, lengths)[0], (np.cumsum(lengths) - lengths)[filled]
+        for column, plane in enumerate(planes):
+            sums[filled, column] = np.add.reduceat(plane.ravel()[inside], offsets, dtype=np.int64)
+    return sums
 
 
 def cells_touched(first: np.ndarray, past: np.ndarray) -> tuple[np.ndarray, ...]:

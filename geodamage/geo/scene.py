@@ -1,4 +1,4 @@
-"""An image seen on a grid: RGB and validity for any box."""
+"""An image seen on a grid: RGB and validity for any box. A pair is two images on one grid."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,15 @@ from functools import cached_property, reduce
 from operator import or_
 
 import numpy as np
+from affine import Affine
 
 from geodamage import defaults
 from geodamage.errors import InputError, OutsideBoundaryError, require
 from geodamage.geo.box import Box, touching
+from geodamage.geo.crs import reproject_points
 from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid
-from geodamage.geo.mosaic import Mosaic, Pixels, assemble, blank, paint
+from geodamage.geo.mosaic import Mosaic, Pixels, assemble, blank, fill_gaps, paint
 from geodamage.geo.polygons import Polygons, extents_message
 from geodamage.geo.resample import CELL, resample_cell
 from geodamage.geo.shapes import Shapes
@@ -29,6 +31,8 @@ class Scene:
     mosaics: tuple[Mosaic, ...]
     resampling: str = defaults.RESAMPLING
     boundary: Shapes | None = None
+    earlier: tuple[Mosaic, ...] | None = None  # of a pair, the imagery from before
+    shift: tuple[float, float] = (0, 0)  # how far the image was moved, in the grid's CRS
 
     @classmethod
     def open(
@@ -60,6 +64,8 @@ class Scene:
     def at(self, resolution: float, crs: str | None = None, remedy: str = "") -> "Scene":
         """The scene north-up, with square pixels of so many ground metres."""
         require(0 < resolution < np.inf, "--resolution must be above 0 metres.")
+        if self.earlier:
+            self.before.at(resolution, crs, remedy)
         coarsest = max(mosaic.grid.resolution for mosaic in self.mosaics)
         require(
             coarsest <= MAX_UPSAMPLING * resolution,
@@ -94,7 +100,39 @@ class Scene:
                 mosaic.near(Box.around(self.grid.pixels_in(mosaic.grid, around.grow(8).corners)))
             )
         boundary = None if self.boundary is None else self.boundary.near(box)
-        return replace(self, mosaics=tuple(mosaics), boundary=boundary)
+        earlier = self.earlier and self.before.near(box).mosaics
+        return replace(self, mosaics=tuple(mosaics), boundary=boundary, earlier=earlier)
+
+    def moved(self, shift: Sequence[float], crs: str) -> "Scene":
+        """The image, but not the earlier one or the grid, moved by a step in a CRS."""
+        centre = self.grid.to_world(self.grid.box.corners.mean(0)[None], crs)
+        ends, mosaics = np.vstack([centre, centre + shift]), []
+        for mosaic in self.mosaics:
+            start, end = reproject_points(ends, crs, mosaic.grid.crs)
+            transform = Affine.translation(*(end - start)) @ mosaic.grid.transform
+            mosaics.append(replace(mosaic, grid=replace(mosaic.grid, transform=transform)))
+        return replace(self, mosaics=tuple(mosaics), shift=(float(shift[0]), float(shift[1])))
+
+    def moved_by_pixels(self, pixels: np.ndarray) -> "Scene":
+        start, end = self.grid.to_world(np.array([(0, 0), pixels], float))
+        return self.moved(end - start, self.grid.crs)
+
+    @cached_property
+    def before(self) -> "Scene":
+        return replace(self, mosaics=self.earlier or (), earlier=None, shift=(0, 0))
+
+    @cached_property
+    def after(self) -> "Scene":
+        return replace(self, earlier=None)
+
+    @property
+    def channels(self) -> int:
+        return 3 if self.earlier is None else 6
+
+    @property
+    def extent(self) -> Box:
+        """Where the files lie on the grid."""
+        return Box(*self._extents[:, :2].min(0).tolist(), *self._extents[:, 2:].max(0).tolist())
 
     @property
     def sources(self) -> list[Source]:
@@ -110,7 +148,7 @@ class Scene:
 
     @property
     def stamp(self) -> str:
-        return digest([source.raster.stamp for source in self.sources])
+        return digest([source.raster.stamp for source in self.sources + self.before.sources])
 
     @property
     def date(self) -> str | None:
@@ -128,7 +166,7 @@ class Scene:
             for mosaic, count in zip(self.mosaics, rows_of, strict=True)
             for source in mosaic.sources
         )
-        return max(needs, default=0)
+        return max(needs, default=0) + (self.before.strip_bytes(rows) if self.earlier else 0)
 
     def blocks(self) -> Iterator[Box]:
         """Boxes in an order that decodes the files once: down narrow columns, unless in strips."""
@@ -142,13 +180,18 @@ class Scene:
         if near_buildings or self.boundary is not None:
             where = "near the buildings" if near_buildings else "inside the boundary"
             return OutsideBoundaryError(f"{self.path} has no valid pixel {where}.")
+        if self.earlier is not None:
+            return InputError(f"{self.path} and {self.before.path} share no valid pixel.")
         return InputError(f"{self.path} has no valid pixel: it is all nodata or masked.")
 
     def read(self, box: Box, colours: bool = True) -> Pixels:
         """Rows x columns x RGB, black where invalid, and validity. The box may pass the edge.
 
-        A pixel's value does not depend on the box that it is read in.
+        A pixel's value does not depend on the box that it is read in. A pair gives the RGB
+        from after and then that from before, and is valid where both are.
         """
+        if self.earlier is not None:
+            return self._read_pair(box, colours)
         pixels = blank(box, colours)
         inside = box & self.grid.box
         allowed = None if self.boundary is None else self.boundary.runs(box)
@@ -163,6 +206,14 @@ class Scene:
 
     def valid(self, box: Box) -> np.ndarray:
         return self.read(box, colours=False)[1]
+
+    def _read_pair(self, box: Box, colours: bool) -> Pixels:
+        before, seen = self.before.read(box, colours)
+        after, valid = self.after.read(box, colours) if seen.any() else (before, seen)
+        pixels, valid = np.concatenate([after, before], 2), valid & seen
+        if colours:
+            fill_gaps(pixels, valid, (0, 0, 0))
+        return pixels, valid
 
     def _paint_mosaic(self, pixels: Pixels, box: Box, index: int, colours: bool) -> None:
         mosaic, place = self.mosaics[index], self._places[index]

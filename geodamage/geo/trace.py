@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from geodamage.geo.box import Box
-from geodamage.geo.groups import connected_groups
+from geodamage.geo.groups import connected_groups, grouped
 from geodamage.geo.labelling import CORNER, Labelling
 
 BLOCK = 2048
@@ -20,7 +20,7 @@ BLOCK = 2048
 
 @dataclass(frozen=True)
 class Regions:
-    """Outlines in pixel coordinates, with each region's pixel count and sum of values."""
+    """Outlines in pixel coordinates, with each region's pixel count and sum in each plane."""
 
     points: np.ndarray
     first_point: np.ndarray  # of each ring
@@ -54,15 +54,15 @@ def trace_blocks(extent: Box, size: int = BLOCK) -> list[Box]:
 
 
 def trace_block(
-    box: Box, mask: np.ndarray, values: np.ndarray | None = None
+    box: Box, mask: np.ndarray, planes: np.ndarray | None = None
 ) -> tuple[Regions, Fragments]:
     """The regions wholly inside one of `trace_blocks`, and the fragments to `join` later."""
-    if values is None and mask.all():  # most blocks of a coverage: no outline, only seams
+    if planes is None and mask.all():  # most blocks of a coverage: no outline, only seams
         x, y = np.array([box.left, box.right - 1, box.left]), [box.top, box.top, box.bottom - 1]
         seams, area = np.column_stack([x, y, x * 0]), np.array([mask[1:, 1:].size])
-        return join([]), Fragments(np.empty(0, CORNER), area, area * 0, seams)
+        return join([]), Fragments(np.empty(0, CORNER), area, np.empty((1, 0)), seams)
     labelling = Labelling(mask)
-    pixels, totals = labelling.sums(values)
+    pixels, totals = labelling.sums(() if planes is None else planes)
     corners, seams = labelling.corners(), labelling.seams()
     corners["x"] += box.left
     corners["y"] += box.top
@@ -78,7 +78,7 @@ def trace_block(
 
 def join(fragments: Iterable[Fragments]) -> Regions:
     corners, seams = [np.empty(0, CORNER)], [np.empty((0, 3), int)]
-    pixels, totals, count = [np.empty(0)], [np.empty(0)], 0
+    pixels, totals, count = [np.empty(0)], [], 0
     for part in fragments:
         corners.append(part.corners.copy())
         corners[-1]["region"] += count
@@ -91,8 +91,8 @@ def join(fragments: Iterable[Fragments]) -> Regions:
     )
     joined = np.concatenate(corners)
     joined["region"] = region[joined["region"]]
-    sums = (np.bincount(region, np.concatenate(each), len(roots)) for each in (pixels, totals))
-    return _link(joined, *sums)
+    sums = grouped(region, np.vstack(totals or [np.empty((0, 0))]), len(roots))
+    return _link(joined, np.bincount(region, np.concatenate(pixels), len(roots)), sums)
 
 
 def _twins(seams: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ def sample_windows(scenes: Sequence[Scene], card: Card, pixels: int) -> Tensor:
     for _, index, box in best * (2 if len(best) == 1 else 1):
         rgb, valid = scenes[index].read(box)
         fill_gaps(rgb, valid, card.blank_colour)
-        windows.append(rgb)
+        windows.append(rgb[..., : card.channels])
     return torch.from_numpy(np.stack(windows))
 
 

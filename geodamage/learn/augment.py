@@ -7,7 +7,12 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from geodamage.geo.box import Box
+from geodamage.store.dataset import PRESENT
+
 MAX_ZOOM = 1.4
+# Roofs lean differently in the two images of a pair, by up to so many pixels.
+MISFIT = 3
 # The coarsest imagery that a model for drone imagery is likely to meet, in metres.
 COARSEST = 0.15
 LEVELS = np.linspace(0, 1, 256)[:, None]
@@ -36,6 +41,29 @@ def warp(pixels: np.ndarray, view: np.ndarray, size: int, smooth: bool = False) 
     if view[2, :2].any():
         return cv2.warpPerspective(pixels, view, (size, size), None, flags, cv2.BORDER_REPLICATE)
     return cv2.warpAffine(pixels, view[:2], (size, size), None, flags, cv2.BORDER_REPLICATE)
+
+
+def random_images(
+    rng: Generator, kind: str, pixels: np.ndarray, view: np.ndarray, size: int, resolution: float
+) -> np.ndarray:
+    """The view of one image, or of each of a pair in a light of its own."""
+    if pixels.shape[2] == 3:
+        return random_look(rng, kind, warp(pixels, view, size, smooth=True), resolution)
+    misfit = rng.integers(-MISFIT, MISFIT + 1, 2) * (kind == "full" and rng.random() < 0.5)
+    bands = cv2.split(pixels)
+    images = (
+        random_images(rng, kind, cv2.merge(rgb), own, size, resolution)
+        for rgb, own in ((bands[:3], shift(misfit) @ view), (bands[3:], view))
+    )
+    return cv2.merge(list(images))
+
+
+def random_piece(rng: Generator, plane: np.ndarray) -> Box:
+    """CutMix's rectangle, around a pixel of the class. Empty if the crop shows none."""
+    if not len(present := np.argwhere(plane == PRESENT)):
+        return Box(0, 0, 0, 0)
+    centre, reach = rng.choice(present)[::-1], rng.uniform(0.15, 0.4, 2) * len(plane)
+    return Box.around(np.array([centre - reach, centre + reach])) & Box.square(0, 0, len(plane))
 
 
 def random_look(rng: Generator, kind: str, rgb: np.ndarray, resolution: float) -> np.ndarray:

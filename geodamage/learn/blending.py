@@ -59,6 +59,11 @@ class Pass:
     def lattice(self, scene: Scene) -> Lattice:
         return Lattice(scene.grid.box, self.size, self.padding)
 
+    def runtime(self, device: str, precision: str, threads: int | None, turn: int = 0) -> Runtime:
+        devices = find_devices(device)
+        own = devices[turn % len(devices)]
+        return runtime_for(self.model, own, precision, thread_count(threads), self.fixed_size)
+
 
 @dataclass(frozen=True)
 class BlockTask:
@@ -81,12 +86,6 @@ class BlockTask:
         task = replace(self, block=block)
         wanted = None if self.wanted is None else self.wanted.near(task.reach)
         return replace(task, scene=self.scene.near(task.reach), wanted=wanted)
-
-    def runtime(self, each: Pass, turn: int = 0) -> Runtime:
-        devices = find_devices(self.device)
-        device = devices[turn % len(devices)]
-        threads = thread_count(self.threads)
-        return runtime_for(each.model, device, self.precision, threads, each.fixed_size)
 
 
 class Window(NamedTuple):
@@ -116,12 +115,12 @@ def predict_block(task: BlockTask) -> bytes:
     sums = np.zeros((len(classes), *reach.shape), np.int16)
     for each in task.passes:
         card = each.model.card
-        runtime = task.runtime(each, turn)
+        runtime = each.runtime(task.device, task.precision, task.threads, turn)
         fill_gaps(rgb, valid, card.blank_colour)
         lattice = each.lattice(task.scene)
         windows = windows_to_run(each, lattice.windows(task.block), wanted, reach)
         shares = np.array([1 / claims[name] for name in card.classes], np.float32)
-        blended = _blend(runtime, each, lattice, windows, rgb, reach, shares)
+        blended = _blend(runtime, each, lattice, windows, rgb[..., : card.channels], reach, shares)
         for name, plane in zip(card.classes, blended, strict=True):
             sums[classes.index(name)] += plane
     spill = max(each.lattice(task.scene).spill(task.block) for each in task.passes)

@@ -11,6 +11,7 @@ from geodamage.learn.model import Model
 from geodamage.store.dataset import PRESENT, UNKNOWN, LabelledScene
 
 FOCAL_GAMMA = 2
+GRADE_WEIGHT = 0.5
 
 
 def targets(labels: Tensor, exclusive: bool) -> tuple[Tensor, Tensor]:
@@ -61,6 +62,8 @@ class Objective(nn.Module):
             extra = (self.weights[1:] - self.weights[0]).view(-1, 1, 1) * present
             each = each * (self.weights[0] + (extra.sum(1) if exclusive else extra))
         loss = each.sum() / (known.any(1) if exclusive else known).sum().clamp(min=1)
+        if self.kind == "dice" and self.model.card.graded:
+            return loss + _grading_loss(logits, present, known)
         if self.kind == "dice":
             return loss + _dice(self.model.scores(logits) * known, present)
         return loss
@@ -76,6 +79,17 @@ def _exclusive_entropy(logits: Tensor, present: Tensor, known: Tensor) -> Tensor
     unlabelled = ~present.any(1, keepdim=True)
     possible = torch.cat([unlabelled, present | ~known], 1)
     return logits.logsumexp(1) - logits.masked_fill(~possible, -1e9).logsumexp(1)
+
+
+def _grading_loss(logits: Tensor, present: Tensor, known: Tensor) -> Tensor:
+    """Finding buildings, and grading those that are there. Few pixels are, so each counts apart."""
+    building = present.any(1, keepdim=True)
+    found = (1 - logits.softmax(1)[:, :1]) * known.all(1, keepdim=True)
+    grades = logits[:, 1:].log_softmax(1)
+    entropy = -(grades * present).sum() / building.sum().clamp(min=1)
+    return _dice(found, building) + GRADE_WEIGHT * (
+        entropy + _dice(grades.exp() * building, present)
+    )
 
 
 def _dice(scores: Tensor, present: Tensor) -> Tensor:

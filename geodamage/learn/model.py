@@ -19,9 +19,8 @@ class Model(nn.Module):
         super().__init__()
         self.card, self.network = card, network
         for name, values in (("mean", card.mean), ("std", card.std)):
-            self.register_buffer(
-                name, 255 * torch.tensor(values).view(1, 3, 1, 1), persistent=False
-            )
+            levels = 255 * torch.tensor(values).repeat(card.channels // 3)
+            self.register_buffer(name, levels.view(1, -1, 1, 1), persistent=False)
 
     def image(self, pixels: Tensor) -> Tensor:
         """What the network itself takes."""

@@ -85,7 +85,7 @@ def stored_names(in_order_of_use: Iterable[Tensor]) -> Iterator[str]:
 def probe(model: Model) -> list[float]:
     """A few logits for a fixed pattern. They show whether a network is built as it once was."""
     side = model.card.input_size or PROBE_SIDE
-    y, x, band = np.mgrid[:side, :side, :3]
+    y, x, band = np.mgrid[:side, :side, : model.card.channels]
     pattern = np.sin((x * (band + 1) + y * y / 40) / 9) + (x // 24 + y // 20) % 2 - 0.5
     with torch.no_grad():
         image = torch.from_numpy(pattern).float().permute(2, 0, 1)[None]

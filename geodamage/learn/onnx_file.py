@@ -39,7 +39,8 @@ def write_onnx(model: Model, path: Path, tags: dict[str, str]) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                model, (_pattern(1, side, side),), path, input_names=[INPUT], output_names=[OUTPUT],
+                model, (_pattern(1, side, side, card.channels),), path,
+                input_names=[INPUT], output_names=[OUTPUT],
                 dynamic_axes={INPUT: axes[0], OUTPUT: axes[1]}, opset_version=OPSET, dynamo=False,
             )  # fmt: skip
     except RuntimeError as error:
@@ -48,6 +49,7 @@ def write_onnx(model: Model, path: Path, tags: dict[str, str]) -> None:
     facts = {
         "classes": card.classes, "exclusive": card.exclusive, "resolution": card.resolution,
         "thresholds": None if card.exclusive else thresholds, "units": card.units,
+        "graded": card.graded,
         "window": card.window, "padding": card.padding, "size_multiple": 32 * card.downsample,
         "blank_colour": card.blank_colour, "difference": _difference(model, path, side),
     }  # fmt: skip
@@ -75,9 +77,9 @@ def _fixed_side(model: Model) -> int | None:
     return card.window if counts_tokens else card.only_window
 
 
-def _pattern(count: int, height: int, width: int) -> torch.Tensor:
+def _pattern(count: int, height: int, width: int, channels: int) -> torch.Tensor:
     coarse = np.random.default_rng(0).integers(
-        0, 256, (count, height // 8, width // 8, 3), np.uint8
+        0, 256, (count, height // 8, width // 8, channels), np.uint8
     )
     return torch.from_numpy(coarse.repeat(8, 1).repeat(8, 2))
 
@@ -85,7 +87,7 @@ def _pattern(count: int, height: int, width: int) -> torch.Tensor:
 def _difference(model: Model, path: Path, side: int) -> float:
     """The largest gap in a score, at another batch size and shape than were traced."""
     shape = (side, side) if _fixed_side(model) else (side // 2, side * 3 // 2)
-    pixels = _pattern(2, *shape)
+    pixels = _pattern(2, *shape, model.card.channels)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     with torch.no_grad():
         gap = abs(session.run([OUTPUT], {INPUT: pixels.numpy()})[0] - model(pixels).numpy())

@@ -125,12 +125,12 @@ def _convert(file: ModelFile, weight_bits: int | None, size: int | None) -> Any:
     card, model = file.card, load_unchanged(file)
     model = quantised(model, card.input_ranges, weight_bits) if weight_bits else model
     traced_side, side = size or 256, size or -1
-    example = torch.zeros(1, traced_side, traced_side, 3, dtype=torch.uint8)
+    example = torch.zeros(1, traced_side, traced_side, card.channels, dtype=torch.uint8)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             traced = torch.jit.trace(model, example, check_trace=False)
             return ov.convert_model(
-                traced, example_input=example, input=([1, side, side, 3], ov.Type.u8)
+                traced, example_input=example, input=([1, side, side, card.channels], ov.Type.u8)
             )
     except Exception as error:
         log.warning(f"OpenVINO cannot run {file.path}, so the slower torch will.")

@@ -4,8 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from geodamage import defaults
+from geodamage.geo.polygons import GRADES
+from geodamage.store.card import SIAMESE
 
 MASK2FORMER = "mask2former"
+CUTMIX = 0.5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Recipe:
     batch_size: int | None = None
     sampling: str = "objects"
     augment: str = "full"
+    cutmix: float = 0.0  # the share of crops that get a piece of another
+    hard_classes: list[str] = field(default_factory=list)
     loss: str = "dice"
     class_weights: bool = False
     optimizer: str = "adamw"
@@ -33,9 +38,16 @@ class Recipe:
     average: bool = True
     monitor: str = "f1"
     min_gain: float = 0.0
-    tune_thresholds: bool = True
     val_share: float = 0.15
     seed: int = 0
+
+    @property
+    def graded(self) -> bool:
+        return self.exclusive and are_grades(self.classes)
+
+
+def are_grades(classes: list[str]) -> bool:
+    return len(classes) > 1 and set(classes) <= set(GRADES)
 
 
 Changes = dict[str, Any]
@@ -51,17 +63,21 @@ SET_PREDICTION: Changes = {
     "encoder_lr": 5e-5,
 }
 # A few labels make a validation too small to choose an epoch or a threshold by.
-FINE_TUNING: Changes = {"monitor": "last", "tune_thresholds": False}
+FINE_TUNING: Changes = {"monitor": "last"}
+# So do the rare grades, which are too precious to hold out.
+GRADING: Changes = {"exclusive": True, "monitor": "last", "val_share": 0.05}
 PAPER: Changes = {
     "arch": MASK2FORMER, "encoder": "swin-large", "exclusive": True, "downsample": 1, "crop": 512,
     "batch_size": 4, "sampling": "tiles", "augment": "paper", "lr": 1e-4, "encoder_lr": None,
     "weight_decay": 0.01, "schedule": "constant", "average": False, "monitor": "loss",
-    "min_gain": 0.001, "tune_thresholds": False, "val_share": 0.1,
+    "min_gain": 0.001, "val_share": 0.1,
 }  # fmt: skip
 PAPER_EPOCHS, PAPER_PATIENCE = 100, 5
 
 
-def choose_recipe(name: str, preset: str, inherited: Changes, asked: Changes) -> Recipe:
+def choose_recipe(
+    name: str, preset: str, paired: bool, inherited: Changes, asked: Changes
+) -> Recipe:
     """`inherited` comes from a model to start from, and `asked` from the options."""
     asked = {key: value for key, value in asked.items() if value is not None}
     arch = (inherited | asked).get("arch")
@@ -71,7 +87,8 @@ def choose_recipe(name: str, preset: str, inherited: Changes, asked: Changes) ->
             base["encoder"] = PRESETS[preset].get("encoder", Recipe.encoder)
     else:
         base = SET_PREDICTION if arch == MASK2FORMER else PRESETS[preset]
-        base = base | (FINE_TUNING if inherited else {})
+        base = base | (FINE_TUNING if inherited else {}) | ({"arch": SIAMESE} if paired else {})
+        base = base | (GRADING if are_grades(asked["classes"]) else {})
     usual = Recipe(**base | inherited)
     if usual.encoder_lr is not None and "lr" in asked:
         base = base | {"encoder_lr": usual.encoder_lr / usual.lr * asked["lr"]}

@@ -15,7 +15,7 @@ from geodamage.errors import require
 from geodamage.geo.box import Box, touching
 from geodamage.geo.mosaic import fill_gaps
 from geodamage.geo.raster import raster_session
-from geodamage.learn.augment import random_look, random_view, shift, warp
+from geodamage.learn.augment import MISFIT, random_images, random_piece, random_view, shift, warp
 from geodamage.learn.recipe import Recipe
 from geodamage.store.card import Card
 from geodamage.store.dataset import NOT, UNKNOWN, LabelledScene
@@ -63,17 +63,38 @@ class Crops(Dataset[Sample]):
         if self.recipe.sampling == "tiles":
             epoch, place = divmod(number, len(self.tiles))
             return self._draw(rng, _shuffled(len(self.tiles), self.recipe.seed, epoch)[place])
+        pixels, labels = self._somewhere(rng)
+        if self._hard and rng.random() < self.recipe.cutmix:
+            name = self._hard[rng.integers(len(self._hard))]
+            other, other_labels = self._draw(rng, self._row(rng, name), name)
+            if (piece := random_piece(rng, other_labels[self.card.classes.index(name)])).area:
+                area = piece.within(Box.square(0, 0, self.size))
+                pixels[area], labels[:, *area] = other[area], other_labels[:, *area]
+        return pixels, labels
+
+    def _somewhere(self, rng: np.random.Generator) -> Sample:
         for _ in range(TRIES):
             name = None
             if len(self._pools) > 1 and rng.random() < ON_OBJECT:
                 name = list(self._pools)[rng.integers(1, len(self._pools))]
-            rows, limits = self._pools[name]
-            row = rows[limits.searchsorted(rng.random() * limits[-1])]
-            rgb, labels = self._draw(rng, row, name)
+            pixels, labels = self._draw(rng, row := self._row(rng, name), name)
             enough = 0 if self.scenes[self.tiles[row, 0]].record.reviewed else 0.25
             if (labels != UNKNOWN).any(0).mean() > enough:
                 break
-        return rgb, labels
+        return pixels, labels
+
+    def _row(self, rng: np.random.Generator, name: str | None) -> int:
+        rows, limits = self._pools[name]
+        return rows[limits.searchsorted(rng.random() * limits[-1])]
+
+    @cached_property
+    def _hard(self) -> list[str]:
+        """The classes that CutMix pastes: those named, or else the rarer half."""
+        shown = [name for name in self.card.classes if name in self._pools]
+        if not self.recipe.cutmix or self.recipe.hard_classes:
+            return [name for name in shown if name in self.recipe.hard_classes]
+        shown.sort(key=lambda name: sum(np.sum(s.pixels.get(name, 0)) for s in self.scenes))
+        return shown[: max(1, len(shown) // 2)]
 
     @cached_property
     def _pools(self) -> dict[str | None, tuple[np.ndarray, np.ndarray]]:
@@ -107,14 +128,13 @@ class Crops(Dataset[Sample]):
         else:
             centre = self._centre(rng, scene, tile, on_class)
         centre = np.rint(centre) - 0.5  # a plain view then maps pixel centres to pixel centres
-        box = Box.around(reach + centre).grow(2)
-        rgb, valid, labels = scene.read(box, card.classes, tile)
+        box = Box.around(reach + centre).grow(2 + MISFIT * (card.channels > 3))
+        pixels, valid, labels = scene.read(box, card.classes, tile)
         view = shift(centre - box[:2]) @ view
-        fill_gaps(rgb, valid, card.blank_colour)
-        rgb = warp(rgb, view, self.size, smooth=True)
-        rgb = random_look(rng, self.recipe.augment, rgb, card.resolution)
-        fill_gaps(rgb, warp(valid.view(np.uint8), view, self.size).view(bool), card.blank_colour)
-        return rgb, np.stack([warp(plane, view, self.size) for plane in labels])
+        fill_gaps(pixels, valid, card.blank_colour)
+        pixels = random_images(rng, self.recipe.augment, pixels, view, self.size, card.resolution)
+        fill_gaps(pixels, warp(valid.view(np.uint8), view, self.size).view(bool), card.blank_colour)
+        return pixels, np.stack([warp(plane, view, self.size) for plane in labels])
 
     def _centre(
         self, rng: np.random.Generator, scene: LabelledScene, tile: Box, on_class: str | None

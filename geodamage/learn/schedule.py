@@ -7,12 +7,14 @@ WARM_UP = 0.05
 # By default: so many epochs, and at least so many steps.
 LENGTH, FINE_TUNING_LENGTH = (7, 1000), (7, 300)
 MIN_PATIENCE = 10
+MAX_VALIDATIONS = 20
 
 
 @dataclass(frozen=True)
 class Schedule:
     epoch_steps: int
     epochs: int | None
+    given_steps: int | None
     seconds: float | None
     patience: int | None
     default: tuple[int, int]
@@ -22,10 +24,13 @@ class Schedule:
     def steps_between_validations(self) -> int:
         """Few labels make short epochs. Unless they are being counted, several run as one."""
         counted = self.epochs is not None or self.patience is not None
-        return self.epoch_steps if counted else max(self.epoch_steps, self.validation_steps)
+        spaced = 0 if self.steps == math.inf else int(self.steps // MAX_VALIDATIONS)
+        return self.epoch_steps if counted else max(self.epoch_steps, self.validation_steps, spaced)
 
     @property
     def steps(self) -> float:
+        if self.given_steps is not None:
+            return self.given_steps
         if self.epochs is None and self.seconds is not None:
             return math.inf
         default = max(self.default[0], math.ceil(self.default[1] / self.epoch_steps))

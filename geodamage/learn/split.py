@@ -1,7 +1,7 @@
 """Validation ground, which training never sees, in any image that covers it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +87,12 @@ def _is_labelled(cell: Cell, classes: Sequence[str]) -> bool:
 
 def hold_out(scenes: Sequence[LabelledScene], cells: Sequence[Cell]) -> list[LabelledScene]:
     """The scenes with the cells' ground blanked."""
+    on = ground_under(cells)
+    return [scene.without(on(scene)) for scene in scenes]
+
+
+def ground_under(cells: Sequence[Cell]) -> Callable[[LabelledScene], np.ndarray]:
+    """Gives the cells as polygons in the pixels of any scene that shows the same ground."""
     rings = defaultdict(list)
     for scene, box in cells:
         grid = scene.scene.grid
@@ -95,9 +101,10 @@ def hold_out(scenes: Sequence[LabelledScene], cells: Sequence[Cell]) -> list[Lab
 
     def on(scene: LabelledScene) -> np.ndarray:
         near = (part for key, part in ground.items() if key[1] == _space(scene)[1])
-        return np.concatenate([[], *(part.on(scene.scene.grid).geometries for part in near)])
+        placed = (part.on(scene.scene.grid).geometries for part in near)
+        return np.concatenate([np.empty(0, object), *placed])
 
-    return [scene.without(on(scene).astype(object)) for scene in scenes]
+    return on
 
 
 def _space(scene: LabelledScene) -> tuple[str, str]:

@@ -53,7 +53,7 @@ def new_card(
         traits = {key: getattr(earlier, key) for key in ("mean", "std", "input_size", "layout")}
     return Card(
         recipe.arch, recipe.encoder, recipe.classes, recipe.exclusive, resolution,
-        units=units, window=crop, padding=min(32, crop // 8), **traits,
+        graded=recipe.graded, units=units, window=crop, padding=min(32, crop // 8), **traits,
     )  # fmt: skip
 
 
@@ -61,7 +61,7 @@ def starting_model(card: Card, pretrained: bool | str, earlier: Model | None) ->
     model = build_model(card, pretrained if earlier is None else False).eval()
     try:
         with torch.no_grad():
-            model(torch.zeros(1, card.window, card.window, 3, dtype=torch.uint8))
+            model(torch.zeros(1, card.window, card.window, card.channels, dtype=torch.uint8))
     except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{card.arch} on {card.encoder} cannot run on {card.window} px crops ({error}). "

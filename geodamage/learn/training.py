@@ -45,6 +45,7 @@ CPU, GPU = Budget(256, 4, 8 << 20, 8 << 20), Budget(512, 16, 64 << 20, 64 << 20)
 @dataclass(frozen=True)
 class Limits:
     epochs: int | None
+    steps: int | None
     deadline: float | None  # on the monotonic clock
     patience: int | None
     workers: int | None
@@ -103,7 +104,7 @@ def run_training(
     length = LENGTH if origin is None else FINE_TUNING_LENGTH
     validation_steps = len(examples[0]) // (trainer.batch_size * team.size)
     schedule = Schedule(
-        epoch_steps, limits.epochs, seconds, limits.patience, length, validation_steps
+        epoch_steps, limits.epochs, limits.steps, seconds, limits.patience, length, validation_steps
     )
     if resume_from == checkpoint.path:
         checkpoint.restore(trainer)
@@ -129,12 +130,13 @@ def run_training(
         "batch_size": trainer.batch_size, "class_weights": weights, "tiles": len(crops.tiles),
         "validation_cells": len(cells), "steps": state.step, "seconds": round(state.seconds, 1),
         "stopped_by": state.stopped_by, "best_epoch": state.best_epoch, "history": state.history,
+        "sources": sorted({scene.record.source for scene in scenes}),
     }  # fmt: skip
     model.card = replace(card, training=record)
     if team.leads:
         torch.backends.cudnn.benchmark = False
         model.card = tuned_card(objective, crops, cells, tuning_pixels, factor)
-        if recipe.tune_thresholds:
+        if recipe.monitor == "f1":  # validation is trusted
             model.card = replace(model.card, thresholds=state.best_thresholds)
     model.card = at_full_size(model.card, factor)
     return model

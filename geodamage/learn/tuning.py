@@ -97,7 +97,7 @@ def _holds(reference: Score, shortcut: Score) -> bool:
 def _takes_narrow(model: Model) -> bool:
     try:
         with torch.no_grad():
-            model(torch.zeros(1, 32, 96, 3, dtype=torch.uint8, device=model.mean.device))
+            model(model.mean.new_zeros(1, 32, 96, model.card.channels, dtype=torch.uint8))
     except (RuntimeError, AssertionError):
         return False
     return True

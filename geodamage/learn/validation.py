@@ -77,7 +77,11 @@ def score(objective: Objective, examples: Examples, batch_size: int, half: bool 
 def _histogram(model: Model, logits: Tensor, labels: Tensor) -> Tensor:
     """Known pixels by class, by absent or present, and by score in percent."""
     present, known = targets(labels, model.card.exclusive)
-    if model.card.exclusive:
+    if model.card.graded:  # the grades together stand against background
+        grades = logits[:, 1:]
+        is_building = grades.logsumexp(1, keepdim=True) >= logits[:, :1]
+        percent = 100 * (is_building & (grades == grades.amax(1, keepdim=True)))
+    elif model.card.exclusive:
         percent = 100 * (logits == logits.amax(1, keepdim=True))[:, 1:]
     else:
         percent = (100 * logits.sigmoid().nan_to_num()).long()

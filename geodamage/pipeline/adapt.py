@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from geodamage.errors import InputError
+from geodamage.errors import InputError, require
 from geodamage.geo.files import digest
 from geodamage.geo.scene import Scene
 from geodamage.learn.blending import Pass
@@ -25,8 +25,17 @@ class Adaptation:
     """
 
     def __init__(
-        self, images: Sequence[Image], open_scene: Callable[[Image], Scene], output: Path
+        self,
+        images: Sequence[Image],
+        open_scene: Callable[[Image], Scene],
+        output: Path,
+        passes: Sequence[Pass],
     ) -> None:
+        for each in passes:  # the card tells, before any image is read
+            require(
+                each.model.card.layout.get("norm") != "group",
+                f"{each.model.path} has no BatchNorm layer, so --adapt can do nothing for it.",
+            )
         self.scenes, self.folder = [], beside(output.absolute(), "adapted")
         self.lock = threading.Lock()
         self.passes: tuple[Pass, ...] = ()

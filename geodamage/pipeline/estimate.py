@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from geodamage import defaults
 from geodamage.geo.blocks import Workers
 from geodamage.geo.grid import known
 from geodamage.learn.blending import BlockTask, Pass, class_order, windows_to_run
 from geodamage.learn.devices import find_devices
 from geodamage.pipeline.batch import Outcome, require_success
+from geodamage.pipeline.passes import plan_passes
 from geodamage.store.staging import free_space
 
 # Scores compress to less than this unless most of the ground is damaged.
@@ -76,18 +78,32 @@ class Estimator:
     def _rate(self, job: BlockTask, each: Pass) -> float:
         """Seconds per pixel of the network, timed here on this machine."""
         if each.model.sha256 not in self._seconds_per_pixel:
-            runtime = job.runtime(each)
-            shape = (runtime.batch_size(each.size**2), each.size, each.size, 3)
-            batch = runtime.put(np.zeros(shape, np.uint8))
-
-            def run(_: int) -> None:
-                runtime.get(runtime.scores(batch))
-
-            workers = Workers(runtime.streams)
-            list(workers.map(run, range(runtime.streams)))  # the first run is slow
-            began = time.perf_counter()
-            runs = len(list(workers.map(run, range(2 * runtime.streams))))
-            done = runs * shape[0] * each.size**2 * len(find_devices(job.device))
-            self._seconds_per_pixel[each.model.sha256] = (time.perf_counter() - began) / done
-            self.runtime = runtime.description
+            rate, self.runtime = _network_rate(each, job.device, job.precision, job.threads)
+            self._seconds_per_pixel[each.model.sha256] = 1 / rate
         return self._seconds_per_pixel[each.model.sha256]
+
+
+def megapixels_a_second(model: Path, device: str, threads: int | None) -> float:
+    """Of imagery, with the model's own windows and their overlap, and without reading."""
+    (each,) = plan_passes(model, defaults.RECIPE, None, None, tta=False)
+    rate, _ = _network_rate(each, device, defaults.PRECISION, threads)
+    return rate * (1 - 2 * each.padding / each.size) ** 2 / 1e6
+
+
+def _network_rate(
+    each: Pass, device: str, precision: str, threads: int | None
+) -> tuple[float, str]:
+    """Pixels a second, and the runtime that reached it."""
+    runtime = each.runtime(device, precision, threads)
+    shape = (runtime.batch_size(each.size**2), each.size, each.size, each.model.card.channels)
+    batch = runtime.put(np.zeros(shape, np.uint8))
+
+    def run(_: int) -> None:
+        runtime.get(runtime.scores(batch))
+
+    workers = Workers(runtime.streams)
+    list(workers.map(run, range(runtime.streams)))  # the first run is slow
+    began = time.perf_counter()
+    runs = len(list(workers.map(run, range(2 * runtime.streams))))
+    done = runs * shape[0] * each.size**2 * len(find_devices(device))
+    return done / (time.perf_counter() - began), runtime.description

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import open_areas
+from geodamage.pipeline.confusion import Confusion
 from geodamage.pipeline.outcomes import write_outcomes
 from geodamage.pipeline.scoring import Counts, Subject, Tallies, counts_of, tally
 from geodamage.pipeline.subjects import gather_subjects
@@ -28,8 +30,10 @@ TOTAL = "All"
 @dataclass(frozen=True)
 class Accuracy:
     rows: list[dict[str, Any]]
+    confusion: dict[str, Any]
+    xview2: dict[str, Any] | None  # None unless the classes are xBD's four levels
     unscored_classes: list[str]
-    passed: bool | None  # None without a gate
+    passed: bool | None = None  # None without a gate
 
 
 def evaluate(
@@ -83,13 +87,13 @@ def evaluate(
         subjects, unscored = gather_subjects(ours, theirs, areas, images, mosaic, classes)
         members = _members(groups or {}, [subject.name for subject in subjects])
         with progress_bar("evaluate", sum(subject.grid.box.area for subject in subjects)) as bar:
-            tables = accuracy_tables(subjects, (tally(s, bar.update) for s in subjects), members)
+            tallies = (tally(subject, bar.update) for subject in subjects)
+            result = accuracy_of(subjects, tallies, members, unscored)
         if errors is not None:
             write_outcomes(Path(errors), subjects, provenance(errors), overwrite)
-    rows = [row for table in tables for row in table]
     if output is not None:
-        write_accuracy(Path(output), rows, provenance(output), overwrite)
-    return _gate(rows, [table[-1] for table in tables], unscored, min_f1)
+        write_accuracy(Path(output), result.rows, provenance(output), overwrite)
+    return gated(result, min_f1)
 
 
 def _members(groups: Mapping[str, Sequence[str]], images: Sequence[str]) -> dict[str, set[str]]:
@@ -112,41 +116,51 @@ def _members(groups: Mapping[str, Sequence[str]], images: Sequence[str]) -> dict
     return members
 
 
-def accuracy_tables(
-    subjects: Sequence[Subject], tallies: Iterable[Tallies], members: Mapping[str, set[str]]
-) -> list[list[dict[str, Any]]]:
+def accuracy_of(
+    subjects: Sequence[Subject],
+    tallies: Iterable[Tallies],
+    members: Mapping[str, set[str]],
+    unscored: list[str],
+) -> Accuracy:
     """For each class, a row per image and group, and last the total."""
     counts: dict[str, dict[str, Counts]] = defaultdict(lambda: defaultdict(Counts))
-    for subject, by_class in zip(subjects, tallies, strict=True):
-        for name, sides in by_class.items():
-            counts[name][subject.name] += counts_of(*sides)
-    return [_class_rows(name, by_image, members) for name, by_image in counts.items()]
+    confusions = {}
+    for subject, (sides, confusion) in zip(subjects, tallies, strict=True):
+        confusions[subject.name] = confusion
+        for name, pair in sides.items():
+            counts[name][subject.name] += counts_of(*pair)
+    tables = [_class_rows(name, own, confusions, members) for name, own in counts.items()]
+    whole = Confusion.total(confusions.values())
+    xview2 = whole.xview2([table[-1] for table in tables])
+    return Accuracy([*chain(*tables)], whole.matrix(list(counts)), xview2, unscored)
 
 
 def _class_rows(
-    name: str, by_image: Mapping[str, Counts], members: Mapping[str, set[str]]
+    name: str,
+    by_image: Mapping[str, Counts],
+    confusions: Mapping[str, Confusion],
+    members: Mapping[str, set[str]],
 ) -> list[dict[str, Any]]:
+    def row(label: str, images: set[str]) -> dict[str, Any]:
+        own = images & by_image.keys()
+        scored = Confusion.total(confusions[image] for image in own).scored
+        return {"image": label, "class": name} | sum(map(by_image.__getitem__, own), Counts()).row(
+            scored
+        )
+
     parts = [*((image, {image}) for image in by_image), *members.items(), (TOTAL, set(by_image))]
-    return [
-        {"image": label, "class": name}
-        | sum((by_image.get(i, Counts()) for i in images), Counts()).row()
-        for label, images in parts
-    ]
+    return [row(*part) for part in parts]
 
 
-def _gate(
-    rows: list[dict[str, Any]],
-    totals: list[dict[str, Any]],
-    unscored: list[str],
-    min_f1: float | None,
-) -> Accuracy:
+def gated(accuracy: Accuracy, min_f1: float | None) -> Accuracy:
     if min_f1 is None:
-        return Accuracy(rows, unscored, None)
-    under = [row for row in totals if row["f1"] is None or row["f1"] < min_f1]
-    result = Accuracy(rows, unscored, bool(totals) and not under)
+        return accuracy
+    totals = {row["class"]: row["f1"] for row in accuracy.rows}  # a class's total is its last row
+    under = {name: f1 for name, f1 in totals.items() if f1 is None or f1 < min_f1}
+    result = replace(accuracy, passed=bool(totals) and not under)
     if not result.passed:
         scores = ", ".join(
-            f"{r['class']} ({'null' if r['f1'] is None else format(r['f1'], '.4f')})" for r in under
+            f"{name} ({'null' if f1 is None else format(f1, '.4f')})" for name, f1 in under.items()
         )
         raise IncompleteError(
             f"F1 is under {min_f1:g} for {scores or 'want of any class to score'}.", result

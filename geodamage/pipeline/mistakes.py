@@ -1,8 +1,6 @@
 """The accuracy table of a report, and its largest false and missed objects."""
 
-from typing import Any
-
-from geodamage.pipeline.evaluate import accuracy_tables
+from geodamage.pipeline.evaluate import Accuracy, accuracy_of
 from geodamage.pipeline.scoring import Subject, tally
 from geodamage.reporting.canvas import Canvas
 from geodamage.reporting.content import Mistake
@@ -12,14 +10,14 @@ SHOWN = 12
 
 def accuracy_and_mistakes(
     subjects: list[Subject], canvas: Canvas
-) -> tuple[list[dict[str, Any]], list[Mistake]]:
+) -> tuple[Accuracy, list[Mistake]]:
     tallies = [tally(subject, lambda _: None) for subject in subjects]
     mistakes = []
     for side, kind in enumerate(("false", "missed")):
         wrong = [
             (pixels * subject.grid.resolution**2, index, name, key)
             for index, subject in enumerate(subjects)
-            for name, pair in tallies[index].items()
+            for name, pair in tallies[index].sides.items()
             for pixels, key in pair[side].worst(SHOWN)
         ]
         worst = sorted(wrong, reverse=True)[:SHOWN]
@@ -35,5 +33,4 @@ def accuracy_and_mistakes(
             mistakes.append(
                 Mistake(kind, image, name, size, canvas.place(outline, grid.crs, image)[0])
             )
-    rows = [row for table in accuracy_tables(subjects, tallies, {}) for row in table]
-    return rows, mistakes
+    return accuracy_of(subjects, tallies, {}, []), mistakes

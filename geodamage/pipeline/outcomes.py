@@ -35,7 +35,7 @@ def write_outcomes(
 def _trace(subject: Subject) -> Iterator[tuple[str, str, Regions]]:
     waiting: dict[tuple[str, str], list[Fragments]] = defaultdict(list)
     for block in trace_blocks(subject.grid.box):
-        for name, predicted, reference in subject.compare(block):
+        for name, (predicted, reference) in subject.compare(block)[1].items():
             ours, theirs = predicted.runs, reference.runs
             for outcome, runs in {
                 "TP": ours & theirs,

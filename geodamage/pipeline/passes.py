@@ -51,6 +51,16 @@ def _pass(
     return Pass(model, size, padding, card.any_size and may_cut, views=8 if tta else 1)
 
 
+def require_pairing(passes: Sequence[Pass], has_before: bool) -> None:
+    paired = [each.model.path for each in passes if each.model.card.channels > 3]
+    if paired:
+        require(has_before, f"{paired[0]} compares two images. Pass the earlier one with --before.")
+    require(
+        paired or not has_before,
+        f"{passes[0].model.path} looks at one image. Leave out --before, or train on pairs.",
+    )
+
+
 def output_bands(passes: Sequence[Pass]) -> list[Band]:
     """A band for each class. Models that share a class are averaged."""
     bands = []
@@ -64,5 +74,6 @@ def output_bands(passes: Sequence[Pass]) -> list[Band]:
         )
         threshold = sum(card.thresholds.get(name, THRESHOLD) for card in cards) / len(cards)
         group = groups.pop()
-        bands.append(Band(name, None if group else round(threshold), group))
+        graded = all(card.graded for card in cards)
+        bands.append(Band(name, None if group else round(threshold), group, graded))
     return bands

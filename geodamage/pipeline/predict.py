@@ -7,7 +7,7 @@ from typing import Any
 from geodamage import defaults
 from geodamage.errors import require, require_choice
 from geodamage.geo.crs import PIXELS
-from geodamage.geo.files import PathLike, Paths
+from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.learn.blending import BlockTask, Pass
@@ -23,12 +23,14 @@ from geodamage.pipeline.batch import (
 )
 from geodamage.pipeline.engine import open_engine
 from geodamage.pipeline.estimate import Estimate, Estimator
-from geodamage.pipeline.passes import output_bands, plan_passes
+from geodamage.pipeline.pairs import Earlier
+from geodamage.pipeline.passes import output_bands, plan_passes, require_pairing
 from geodamage.pipeline.predict_scene import first_block, ground_near, predict_scene
 from geodamage.progress import log
 from geodamage.store import geotiff
 from geodamage.store.card import Card
 from geodamage.store.provenance import Provenance
+from geodamage.store.staging import refuse_inputs
 
 TOO_COARSE = "Use finer imagery, or a model from a dataset with a coarser --resolution."
 
@@ -38,6 +40,8 @@ def predict(
     output: PathLike,
     *,
     models: Paths,
+    before: Paths = (),
+    max_shift: float = defaults.MAX_SHIFT,
     boundary: PathLike | None = None,
     buildings: PathLike | None = None,
     near_buildings: float | None = None,
@@ -69,19 +73,28 @@ def predict(
     require(0 < block_size <= 16384, "--block-size must be from 1 to 16384 pixels.")
     found, passes = find_images(images, mosaic), plan_passes(models, recipe, size, padding, tta)
     areas, footprints = open_areas(boundary), open_areas(buildings)
+    earlier = Earlier.open(before, max_shift)
+    require_pairing(passes, earlier is not None)
     destination = Destination.open(output, "predict", found, overwrite or dry_run)
+    if earlier:
+        refuse_inputs(map(destination.path_for, found), [each.paths[0] for each in earlier.images])
     output_bands(passes)  # refuses models that cannot share a file
     options, card = geotiff.creation_options(creation_options), passes[0].model.card
     assume = PIXELS if card.units == "px" else None
     settings: dict[str, Any] = {"size": size, "padding": padding, "recipe": recipe, "tta": tta}
-    settings |= {"adapt": adapt, "precision": precision}
+    settings |= {"adapt": adapt, "precision": precision, "max_shift": earlier and earlier.max_shift}
     settings |= {"near_buildings": near_buildings, "co": options}
 
     def to_predict(scene: Scene) -> Scene:
-        return clip(_as_model_sees(scene, card), areas)
+        seen = clip(_as_model_sees(scene, card), areas)
+        return earlier.aligned(seen) if earlier else seen
+
+    def as_given(image: Image) -> Scene:
+        scene = Scene.open(*image, assume=assume)
+        return earlier.paired(scene) if earlier else scene
 
     def open_scene(image: Image) -> Scene:
-        return to_predict(Scene.open(*image, assume=assume))
+        return to_predict(as_given(image))
 
     def plan(scene: Scene, passes: tuple[Pass, ...]) -> BlockTask:
         wanted = None
@@ -92,9 +105,14 @@ def predict(
         return BlockTask(scene, block, wanted, passes, device, precision, threads)
 
     def predict_image(image: Image) -> Outcome:
-        scene = Scene.open(*image, assume=assume)
-        path = destination.path_for(image)
-        inputs = [*image.paths, *(each.model.path for each in passes), boundary, buildings]
+        scene, path = as_given(image), destination.path_for(image)
+        inputs = [
+            *image.paths,
+            *as_list(before),
+            *(each.model.path for each in passes),
+            boundary,
+            buildings,
+        ]
         state = stamps(scene, areas, footprints) + [each.model.sha256 for each in passes]
         state += [adaptation.stamp] if adaptation else []
         made = Provenance.of("predict", path, inputs, settings, state)
@@ -111,12 +129,7 @@ def predict(
             estimator = Estimator()
             outcomes = each_image(found, lambda each: estimator.add(plan(open_scene(each), passes)))
             return estimator.total(outcomes, Path(output))
-        adaptation = Adaptation(found, open_scene, Path(output)) if adapt else None
-        for each in passes if adapt else ():
-            require(
-                each.model.card.layout.get("norm") != "group",
-                f"{each.model.path} has no BatchNorm layer, so --adapt can do nothing for it.",
-            )
+        adaptation = Adaptation(found, open_scene, Path(output), passes) if adapt else None
         with open_engine(scheduler, device, threads) as engine:
             outcomes = each_image(found, predict_image, engine.images)
     if adaptation:

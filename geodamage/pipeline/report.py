@@ -18,6 +18,7 @@ from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import open_areas
 from geodamage.pipeline.batch import claim_folder
 from geodamage.pipeline.mistakes import accuracy_and_mistakes
+from geodamage.pipeline.pairs import Earlier
 from geodamage.pipeline.subjects import gather_subjects
 from geodamage.pipeline.survey import Survey, SurveyFiles
 from geodamage.progress import log
@@ -27,7 +28,7 @@ from geodamage.repair.zones import grand_totals, population_of
 from geodamage.reporting import tiles
 from geodamage.reporting.canvas import Canvas
 from geodamage.reporting.folder import INDEX, tiles_in, write_page
-from geodamage.reporting.page_data import PageData
+from geodamage.reporting.page_data import PageData, Pyramid
 from geodamage.store.assessment import BUILDINGS, ZONES, Assessment
 from geodamage.store.geopackage import unedited
 from geodamage.store.provenance import Provenance, exists_error
@@ -48,6 +49,7 @@ def report(
     output: PathLike,
     *,
     images: Paths = (),
+    before: Paths = (),
     mosaic: str | None = None,
     buildings: PathLike | None = None,
     reference: PathLike | None = None,
@@ -80,12 +82,13 @@ def report(
         )
         survey = files.read()
         scenes, missing = _scenes(survey, files.scenes)
+        earlier = _earlier_scenes(survey, scenes, Earlier.open(before))
         others = [str(buildings)] if buildings else []
         others += [file for each in (truth, areas) if each for file in each.files]
         settings: dict[str, object] = {"title": title, "resolution": resolution, "classes": classes}
         settings |= {"class_field": class_field, "class_map": class_map}
-        named = [damage, *as_list(images), buildings, reference, boundary, review]
-        state = [files.stamp, stamp(*others), [scene.stamp for scene in scenes]]
+        named = [damage, *as_list(images), *as_list(before), buildings, reference, boundary, review]
+        state = [files.stamp, stamp(*others), [scene.stamp for scene in scenes + earlier]]
         made = Provenance.of("report", page, named, settings, state)
         manifest = {"command": "report", "provenance": asdict(made)}
         if not overwrite and page.exists() and read_json(folder / MANIFEST) == manifest:
@@ -103,12 +106,13 @@ def report(
         data.assessment = None if buildings is None else _assessment(buildings, survey, damage)
         if truth:
             subjects, _ = gather_subjects(files.source, truth, areas, images, mosaic, classes)
-            data.accuracy, data.mistakes = accuracy_and_mistakes(subjects, canvas)
+            accuracy, data.mistakes = accuracy_and_mistakes(subjects, canvas)
+            data.accuracy = asdict(accuracy)
         (folder / MANIFEST).unlink(missing_ok=True)
-        data.tile_folder, data.tiles = _tiles(
-            folder, canvas, scenes, thread_count(threads), overwrite
-        )
-    write_page(folder, f"files-{made.key[:12]}", data.tile_folder, data.facts(), data.content())
+        data.tiles = _tiles(folder, canvas, scenes, thread_count(threads), overwrite)
+        if earlier:
+            data.before = _tiles(folder, canvas, earlier, thread_count(threads), overwrite)
+    write_page(folder, f"files-{made.key[:12]}", data.tile_folders, data.facts(), data.content())
     write_json(folder / MANIFEST, manifest)
     return ReportResult(str(folder), "written", str(page))
 
@@ -122,12 +126,27 @@ def _scenes(survey: Survey, given: Sequence[Scene]) -> tuple[list[Scene], list[s
             require(name in by_name or each.sources, "Its file is not recorded.")
             assume = if_pixels(each.grid.crs)
             own = by_name.pop(name) if name in by_name else None
-            scenes.append(own or Scene.open(name, each.sources, assume=assume))
+            scene = own or Scene.open(name, each.sources, assume=assume)
+            scenes.append(scene.moved(each.shift, each.grid.crs) if any(each.shift) else scene)
         except InputError as error:
             if not by_name:
                 missing.append(name)
                 log.warning(f"The report has no imagery for {name}: pass it with --image. {error}")
     return [*by_name.values(), *scenes], missing
+
+
+def _earlier_scenes(survey: Survey, scenes: Sequence[Scene], given: Earlier | None) -> list[Scene]:
+    """The imagery for the swipe: what was given, or else what the model compared with."""
+    if given:
+        # A failure to pair the first image says why none has earlier imagery.
+        return [*filter(None, map(given.of, scenes))] or [given.paired(s) for s in scenes[:1]]
+    found = []
+    for each in filter(lambda each: each.before, by_precedence(survey.coverages)[::-1]):
+        try:
+            found.append(Scene.open(each.image, each.before, assume=if_pixels(each.grid.crs)))
+        except InputError as error:
+            log.warning(f"{each.image} lacks its earlier imagery: pass it with --before. {error}")
+    return found
 
 
 def _assessment(path: PathLike, survey: Survey, damage: PathLike) -> Assessment:
@@ -160,8 +179,8 @@ def _recounted(assessment: Assessment, path: PathLike) -> Assessment:
 
 def _tiles(
     folder: Path, canvas: Canvas, scenes: Sequence[Scene], threads: int, overwrite: bool
-) -> tuple[str, list[str]]:
-    name = "tiles-" + digest([repr(canvas), [(s.name, s.stamp) for s in scenes]])[:12]
+) -> Pyramid:
+    name = "tiles-" + digest([repr(canvas), [(s.name, s.stamp, s.shift) for s in scenes]])[:12]
 
     def write(draft: Path) -> list[str]:
         by_tile = tiles.scenes_by_tile(canvas, scenes)
@@ -176,4 +195,4 @@ def _tiles(
         with raster_session(threads, strips):
             return tiles.write_tiles(draft, canvas, by_tile, threads)
 
-    return name, tiles_in(folder / name, write, overwrite)
+    return Pyramid(name, tiles_in(folder / name, write, overwrite))

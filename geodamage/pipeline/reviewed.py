@@ -1,16 +1,14 @@
 """`tile --review`: decisions on a damage file as labels."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from geodamage.errors import require
-from geodamage.geo.files import PathLike, Paths, digest
+from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import valid_parts
 from geodamage.geo.polygons import IGNORE, Polygons
-from geodamage.geo.raster import raster_session
 from geodamage.pipeline.survey import SurveyFiles
 from geodamage.store.dataset import NOT
 from geodamage.store.detections import Detections
@@ -24,26 +22,13 @@ class ReviewedLabels:
     decided: Detections
 
     @classmethod
-    def open(
-        cls,
-        damage: PathLike,
-        images: Paths,
-        mosaic: str | None,
-        review: PathLike,
-        classes: Sequence[str],
-        class_field: str | None,
-        class_map: Mapping[str, str] | None,
-    ) -> "ReviewedLabels":
-        with raster_session():
-            files = SurveyFiles.open(
-                damage, images, mosaic, review, classes, class_field, class_map
-            )
-            survey = files.read()
+    def of(cls, files: SurveyFiles) -> "ReviewedLabels":
+        survey, damage = files.read(), files.source.path
         found = survey.detections
         # In a damage file, a polygon with no confidence was drawn by a person.
         drawn = np.isnan(found.confidence) & files.own
         decided = found[(found.decisions != "") | drawn | (found.classes == IGNORE)]
-        require(len(decided), f"{review} holds no decision.")
+        require(len(decided), f"{files.review and files.review.path} holds no decision.")
         names, mapped = {scene.name for scene in files.scenes}, {c.image for c in survey.coverages}
         require(
             names & mapped,

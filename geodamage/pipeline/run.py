@@ -22,13 +22,14 @@ from geodamage.pipeline.batch import (
     write_manifest,
 )
 from geodamage.pipeline.evaluate import Accuracy, evaluate
+from geodamage.pipeline.pairs import Earlier
+from geodamage.pipeline.passes import output_bands, plan_passes
 from geodamage.pipeline.predict import predict
 from geodamage.pipeline.report import report
 from geodamage.pipeline.survey import SurveyFiles
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
 from geodamage.repair.rules import KNOWN_GRADES, OUTLINES
 from geodamage.store.assessment import TABLE_SUFFIXES
-from geodamage.store.card import read_card
 from geodamage.store.prediction import Prediction
 from geodamage.store.review import Review
 from geodamage.store.staging import MANIFEST, refuse_inputs
@@ -51,6 +52,8 @@ def run(
     output: PathLike,
     *,
     models: Paths,
+    before: Paths = (),
+    max_shift: float = defaults.MAX_SHIFT,
     boundary: PathLike | None = None,
     buildings: PathLike | None = None,
     near_buildings: float | None = None,
@@ -94,14 +97,16 @@ def run(
         min_f1 is None or (reference and 0 <= min_f1 <= 1),
         "--min-f1 needs --reference, and a value from 0 to 1.",
     )
-    classes = list(dict.fromkeys(name for model in models for name in read_card(model).classes))
-    check_settings(classes, min_area, thresholds)
+    passes = plan_passes(models, recipe, size, padding, tta)
+    bands, paired = output_bands(passes), any(each.model.card.channels > 3 for each in passes)
+    check_settings(bands, min_area, thresholds)
+    Earlier.open(before, max_shift)
     if dst_crs:
         parse_crs(dst_crs)
     if review is not None:
         Review.open(review)
     repair = (where, dsm, pitch, zones, grid, population, settings)
-    renamed = [ClassRule(renames=class_map).rename(name) for name in classes]
+    renamed = [ClassRule(renames=class_map).rename(band.name) for band in bands]
     assessing = _assessing(buildings, renamed, repair)
     vectors = [
         VectorSource.open(each) for each in (boundary, buildings, reference) if each is not None
@@ -117,6 +122,7 @@ def run(
     try:
         predicted = predict(
             images, folder / "predictions", models=models, boundary=boundary,
+            before=before if paired else (), max_shift=max_shift,
             buildings=None if near_buildings is None else buildings, near_buildings=near_buildings,
             mosaic=mosaic, size=size, padding=padding, recipe=recipe, adapt=adapt, tta=tta,
             device=device, precision=precision, block_size=block_size, scheduler=scheduler,
@@ -130,7 +136,8 @@ def run(
         require_success(result.images, result)
     with raster_session(threads=4):
         files = [Prediction.open(path) for path in predicted.files]
-        choices = (min_area, thresholds, dst_crs, threads, overwrite)
+        graded = buildings if any(band.graded for band in bands) else None
+        choices = (graded, min_area, thresholds, dst_crs, threads, overwrite)
         written = write_damage(files, [folder / "predictions"], damage, *choices, any_settings=True)
         if had_table and written.status != "unchanged":
             table.unlink()  # it scored the earlier polygons
@@ -146,7 +153,7 @@ def run(
     page = report(
         damage, folder / "report", buildings=assessed.output if assessed else None, review=review,
         reference=reference if complete else None, title=title, threads=threads,
-        overwrite=overwrite, **naming,
+        before=() if paired else before, overwrite=overwrite, **naming,
     ).page  # fmt: skip
     result = replace(result, damage=written, assessment=assessed, report=page)
     if refusal:

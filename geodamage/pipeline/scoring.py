@@ -1,7 +1,8 @@
 """Pixel and object counts for one image, block by block."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from geodamage.geo.polygons import IGNORE, Polygons
 from geodamage.geo.runs import Runs
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
+from geodamage.pipeline.confusion import Confusion
 
 BLOCK = 4096
+COUNTED_PIXELS = 1 << 30
 # An object is found, or a detection true, when the other side covers this much of it.
 OBJECT_OVERLAP = 0.5
 
@@ -30,7 +33,7 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
-    def row(self) -> dict[str, int | float | None]:
+    def row(self, scored: int | None = None) -> dict[str, int | float | None]:
         tp, fp, fn = self.tp, self.fp, self.fn
         ratios = {
             "precision": (tp, tp + fp),
@@ -42,6 +45,7 @@ class Counts:
             {"tp": tp, "fp": fp, "fn": fn, "union": tp + fp + fn}
             | {name: part / whole if whole else None for name, (part, whole) in ratios.items()}
             | {"found": self.found, "missed": self.missed, "false": self.false}
+            | {"accuracy": 1 - (fp + fn) / scored if scored else None}
         )
 
 
@@ -57,29 +61,31 @@ class Subject:
     reference: Callable[[Box], Polygons]  # those that may touch a box
     predicted: Callable[[Box], Polygons]
 
-    def compare(self, box: Box) -> Iterator[tuple[str, "Side", "Side"]]:
-        """Each class with its predicted and its reference pixels on the scored ground of a box."""
+    @property
+    def counts_ground(self) -> bool:
+        """Only true negatives need all of the ground, which an image's mask is slow to tell."""
+        return isinstance(self.seen, Shapes) or self.grid.box.area <= COUNTED_PIXELS
+
+    def compare(self, box: Box) -> tuple[int, dict[str, tuple["Side", "Side"]]]:
+        """The scored pixels of a box, and there each class's predicted and reference pixels."""
         predicted, reference = self.predicted(box), self.reference(box)
-        if not (len(predicted) or len(reference)):
-            return
-        sides = [
-            (name, Side.of(predicted.of_class(name), box), Side.of(reference.of_class(name), box))
-            for name in self.classes
-        ]
-        scored = self._seen(box, [side.runs for _, *pair in sides for side in pair])
+        sides = {
+            name: (Side.of(predicted.of_class(name), box), Side.of(reference.of_class(name), box))
+            for name in (self.classes if len(predicted) or len(reference) else [])
+        }
+        if not sides and not self.counts_ground:
+            return 0, {}
+        scored = self._seen(box, [side.runs for pair in sides.values() for side in pair])
         scored -= Shapes.of(reference.of_class(IGNORE).geometries).runs(box)
         if self.boundary is not None:
             scored &= self.boundary.runs(box)
-        for name, *pair in sides:
-            ours, theirs = (Side(side.runs & scored, side.ids, side.overlaps) for side in pair)
-            yield name, ours, theirs
+        return scored.area, {k: (a.within(scored), b.within(scored)) for k, (a, b) in sides.items()}
 
     def _seen(self, box: Box, claimed: list[Runs]) -> Runs:
         if isinstance(self.seen, Shapes):
             return self.seen.runs(box)
-        # Decode the mask only where a polygon lies.
-        valid = np.zeros(box.shape, bool)
-        for runs in claimed:
+        valid = np.full(box.shape, self.counts_ground)
+        for runs in [] if self.counts_ground else claimed:
             valid |= runs.mask()
         for cell in box.split(512):
             if (part := valid[cell.within(box)]).any():
@@ -97,6 +103,9 @@ class Side:
     def of(cls, polygons: Polygons, box: Box) -> "Side":
         runs, overlaps = Shapes.of(polygons.geometries).runs_and_overlaps(box)
         return cls(runs, polygons.ids, polygons.ids[overlaps])
+
+    def within(self, ground: Runs) -> "Side":
+        return Side(self.runs & ground, self.ids, self.overlaps)
 
     def areas(self, other: "Side") -> np.ndarray:
         """For each polygon: its id, its pixels, and those that the other side has too."""
@@ -140,18 +149,28 @@ class Tally:
         return [(pixels, ids[int(at)]) for pixels, at in sorted(wrong.tolist())[::-1][:count]]
 
 
-# For each class, the predicted side and the reference.
-Tallies = dict[str, tuple[Tally, Tally]]
+class Tallies(NamedTuple):
+    sides: dict[str, tuple[Tally, Tally]]  # for each class, the predicted and the reference
+    confusion: Confusion
 
 
 def tally(subject: Subject, on_block: Callable[[int], object]) -> Tallies:
-    tallies = {name: (Tally(), Tally()) for name in subject.classes}
+    sides, confusion, ground = (
+        {name: (Tally(), Tally()) for name in subject.classes},
+        Confusion(),
+        0,
+    )
     for block in subject.grid.box.split(BLOCK):
-        for name, predicted, reference in subject.compare(block):
-            tallies[name][0].add(predicted, reference)
-            tallies[name][1].add(reference, predicted)
+        scored, compared = subject.compare(block)
+        for name, (predicted, reference) in compared.items():
+            sides[name][0].add(predicted, reference)
+            sides[name][1].add(reference, predicted)
+        if compared:
+            confusion.add(*({k: pair[i].runs for k, pair in compared.items()} for i in (0, 1)))
+        ground += scored
         on_block(block.area)
-    return tallies
+    confusion.scored = ground if subject.counts_ground else None
+    return Tallies(sides, confusion)
 
 
 def counts_of(ours: Tally, theirs: Tally) -> Counts:

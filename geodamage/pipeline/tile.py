@@ -16,7 +16,9 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
+from geodamage.pipeline.pairs import Earlier
 from geodamage.pipeline.reviewed import ReviewedLabels
+from geodamage.pipeline.survey import SurveyFiles
 from geodamage.pipeline.tile_scene import SceneLabels, write_scene
 from geodamage.pipeline.tiling import TileRule
 from geodamage.progress import log
@@ -46,6 +48,8 @@ def tile(
     output: PathLike,
     *,
     labels: PathLike,
+    before: Paths = (),
+    max_shift: float = defaults.MAX_SHIFT,
     review: PathLike | None = None,
     classes: Sequence[str] = (),
     class_field: str | None = None,
@@ -75,22 +79,29 @@ def tile(
             "--review cannot go with --recipe paper, --background or --min-overlap.",
         )
         rule = replace(rule, background=0.0, reviewed=True)
-        reviewed = ReviewedLabels.open(
-            labels, images, mosaic, review, classes, class_field, class_map
-        )
+        with raster_session():
+            reviewed = ReviewedLabels.of(
+                SurveyFiles.open(labels, images, mosaic, review, classes, class_field, class_map)
+            )
     folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
     source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
     refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
     settings = asdict(rule) | {"class_field": class_field, "class_map": class_map}
+    earlier = Earlier.open(before, max_shift)
+    settings["max_shift"] = earlier and earlier.max_shift
     asked = {"classes": classes, "resolution": resolution, "mosaic": mosaic, "append": append}
     job = Provenance.of(
-        "tile", folder / MANIFEST, [*as_list(images), labels, boundary], settings | asked, None
+        "tile",
+        folder / MANIFEST,
+        [*as_list(images), *as_list(before), labels, boundary],
+        settings | asked,
+        None,
     )
     extended = dataset_to_extend(folder, job, append, overwrite)
 
     with raster_session():
         tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite, len(found))
-        tiler.reviewed = reviewed
+        tiler.reviewed, tiler.earlier = reviewed, earlier
         tiler.records = {scene.name: scene for scene in extended.scenes} if extended else {}
         opened = each_image(found, tiler.open)
         if not tiler.inputs:
@@ -133,11 +144,13 @@ class _Tiler:
     overwrite: bool
     images: int
     reviewed: ReviewedLabels | None = None
+    earlier: Earlier | None = None
     inputs: dict[str, tuple[Scene, Polygons]] = field(default_factory=dict)
     records: dict[str, SceneRecord] = field(default_factory=dict)
 
     def open(self, image: Image) -> Outcome:
         scene = Scene.open(*image)
+        scene = self.earlier.paired(scene) if self.earlier else scene
         self.inputs[image.name] = (
             scene,
             (self.reviewed or self.labels).for_image(image.name, scene.grid),
@@ -150,17 +163,18 @@ class _Tiler:
         named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
         state = stamps(scene, self.labels, self.boundary, self.reviewed)
         provenance = Provenance.of("tile", self.folder / MANIFEST, named, settings, state)
-        if earlier := self.records.get(image.name):
-            stored = Provenance(**earlier.provenance)
+        if record := self.records.get(image.name):
+            stored = Provenance(**record.provenance)
             require(
                 stored.inputs[0] == provenance.inputs[0],
                 f"{self.folder} already has another image named {image.name}, from "
                 f"{stored.inputs[0]}. Rename this one, or name it with --mosaic NAME.",
             )
-            provenance.is_current(self.folder / earlier.folder, stored, self.overwrite)
+            provenance.is_current(self.folder / record.folder, stored, self.overwrite)
         path = self.folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
         unchanged = (path / RECORD).exists() and not self.overwrite
         if not unchanged:
+            scene = self.earlier.aligned(scene) if self.earlier else scene
             labels = SceneLabels.of(scene, self._place(scene), classes, self.rule)
             write_scene(path, scene, labels, self.rule, provenance, self.threads)
         self.records[image.name] = SceneRecord(**read_json(path / RECORD))

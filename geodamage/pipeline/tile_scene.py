@@ -21,7 +21,7 @@ from geodamage.geo.shapes import Shapes
 from geodamage.pipeline.tiling import TileRule, choose_tiles
 from geodamage.progress import progress_bar
 from geodamage.store import geotiff
-from geodamage.store.dataset import IMAGE, NOT, RECORD, SceneRecord, write_labels
+from geodamage.store.dataset import BEFORE, IMAGE, NOT, RECORD, SceneRecord, write_labels
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import staged, write_json
 
@@ -79,9 +79,10 @@ def write_scene(
     tiles = labels.tiles
     with raster_session(threads, scene.strip_bytes(3 * CELL)), staged(path) as draft:
         draft.mkdir()
-        seen, *content = _write_imagery(
-            draft / IMAGE, scene, tiles, list(labels.shapes.values()), threads
-        )
+        shapes, before = list(labels.shapes.values()), scene.before if scene.earlier else None
+        seen, *content = _write_imagery(draft / IMAGE, scene.after, before, tiles, shapes, threads)
+        if before:
+            _write_imagery(draft / BEFORE, before, None, tiles, [], threads)
         release_memory()
         if len(tiles) and not seen.any():
             raise scene.no_pixels_error()
@@ -102,12 +103,18 @@ def write_scene(
             provenance=asdict(provenance),
             source=scene.stamp,
             reviewed=rule.reviewed,
+            paired=before is not None,
         )
         write_json(draft / RECORD, asdict(record))
 
 
 def _write_imagery(
-    path: Path, scene: Scene, tiles: np.ndarray, shapes: Sequence[Shapes], threads: int
+    path: Path,
+    scene: Scene,
+    partner: Scene | None,
+    tiles: np.ndarray,
+    shapes: Sequence[Shapes],
+    threads: int,
 ) -> np.ndarray:
     """Store the pixels under the tiles. Returns their counts of valid and of class pixels."""
     counts = np.zeros((1 + len(shapes), len(tiles)), np.int64)
@@ -118,7 +125,7 @@ def _write_imagery(
         for cell in block.split(CELL):
             if len(near := in_block[touching(tiles[in_block], cell)]):
                 rgb, valid = scene.read(cell)
-                valid &= _under(tiles[near], cell)
+                valid &= _under(tiles[near], cell) & (partner is None or partner.valid(cell))
                 fill_gaps(rgb, valid, (0, 0, 0))
                 masks = [valid, *(each.mask(cell) & valid for each in nearby)]
                 sums = np.array([_box_sums(mask, cell, tiles[near]) for mask in masks])

@@ -10,14 +10,8 @@ from geodamage.errors import require
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.raster import raster_session
 from geodamage.learn.recipe import PAPER_EPOCHS, PAPER_PATIENCE
-from geodamage.pipeline.train_options import (
-    check_options,
-    class_names,
-    recipe_from,
-    require_trainable,
-    shared_resolution,
-)
-from geodamage.store.card import Card, ModelFile, read_card, stored_provenance
+from geodamage.pipeline.train_options import planned_recipe, shared_resolution
+from geodamage.store.card import SIAMESE, Card, ModelFile, read_card, stored_provenance
 from geodamage.store.dataset import Dataset
 from geodamage.store.geopackage import require_suffix
 from geodamage.store.provenance import Provenance
@@ -43,7 +37,7 @@ def train(
     datasets: Paths,
     output: PathLike,
     *,
-    val: PathLike | None = None,
+    val: Paths = (),
     classes: Sequence[str] = (),
     exclusive: bool | None = None,
     recipe: str = defaults.RECIPE,
@@ -55,6 +49,7 @@ def train(
     init: PathLike | None = None,
     freeze_encoder: bool = False,
     epochs: int | None = None,
+    steps: int | None = None,
     max_minutes: float | None = None,
     patience: int | None = None,
     downsample: int | None = None,
@@ -62,6 +57,8 @@ def train(
     batch_size: int | None = None,
     sampling: str | None = None,
     augment: str | None = None,
+    cutmix: float | None = None,
+    hard_classes: Sequence[str] = (),
     loss: str | None = None,
     class_weights: bool | None = None,
     optimizer: str | None = None,
@@ -85,15 +82,10 @@ def train(
     """
     options, began, path = dict(locals()), time.monotonic(), Path(output)
     require_suffix(path, ".safetensors")
-    check_options(options)
-    sets = [Dataset.open(each) for each in as_list(datasets)]
-    val_sets = [] if val is None else [Dataset.open(val)]
+    sets, val_sets = ([*map(Dataset.open, as_list(each))] for each in (datasets, val))
+    chosen = planned_recipe(options, sets, val_sets)
     earlier = None if init is None else ModelFile.open(init)
     refuse_inputs([path], [init] if init else [])
-    chosen = recipe_from(
-        options, class_names(classes, sets, val_sets), earlier.card if earlier else None
-    )
-    require_trainable(chosen, sets + val_sets)
     if recipe == "paper":
         epochs, patience = epochs or PAPER_EPOCHS, patience or PAPER_PATIENCE
 
@@ -104,7 +96,7 @@ def train(
         "pretrained": Path(encoder_weights).name if encoder_weights else pretrained
     }
     job = Provenance.of("train", path, [*inputs, init], settings, stamps)
-    length = {"epochs": epochs, "max_minutes": max_minutes, "patience": patience}
+    length = {"epochs": epochs, "steps": steps, "max_minutes": max_minutes, "patience": patience}
     provenance = replace(job, settings=job.settings | length)
 
     checkpoint, stored = path.with_suffix(".checkpoint"), stored_provenance(path)
@@ -125,10 +117,12 @@ def train(
     from geodamage.learn.training import Data, Limits, run_training
     from geodamage.store.history import write_history
 
-    limits = Limits(epochs, max_minutes and began + 60 * max_minutes, patience, workers, threads)
+    deadline = max_minutes and began + 60 * max_minutes
+    limits = Limits(epochs, steps, deadline, patience, workers, threads)
     with raster_session(threads=8), join_team(device) as team:
         scenes, val_scenes = (
-            [scene for each in group for scene in each.load()] for group in (sets, val_sets)
+            [scene for each in group for scene in each.load(chosen.arch == SIAMESE)]
+            for group in (sets, val_sets)
         )
         model = run_training(
             Data(scenes, val_scenes, resolution), chosen, limits, team,

@@ -7,18 +7,31 @@ from typing import Any
 
 from geodamage import defaults
 from geodamage.errors import InputError, require, require_choice
-from geodamage.geo.polygons import class_name
-from geodamage.learn.recipe import MASK2FORMER, Recipe, choose_recipe
-from geodamage.store.card import Card
+from geodamage.geo.polygons import GRADES, class_name
+from geodamage.learn.recipe import CUTMIX, MASK2FORMER, Recipe, are_grades, choose_recipe
+from geodamage.store.card import SIAMESE, Card, read_card
 from geodamage.store.dataset import NOT, Dataset
 
 
-def check_options(options: Mapping[str, Any]) -> None:
+def planned_recipe(
+    options: Mapping[str, Any], sets: Sequence[Dataset], val_sets: Sequence[Dataset]
+) -> Recipe:
+    _check(options)
+    names, paired = class_names(options["classes"], sets, val_sets), any(s.paired for s in sets)
+    earlier = None if options["init"] is None else read_card(options["init"])
+    recipe = _recipe(options, names, paired, earlier)
+    _require_trainable(recipe, [*sets, *val_sets])
+    return recipe
+
+
+def _check(options: Mapping[str, Any]) -> None:
     given = {name: value for name, value in options.items() if value is not None}
     for name, choices in (defaults.TRAINING | {"recipe": defaults.RECIPES}).items():
         require_choice(f"--{name}", given.get(name, choices[0]), choices)
-    for name in ("epochs", "max_minutes", "patience", "lr", "encoder_lr", "threads"):
+    for name in ("epochs", "steps", "max_minutes", "patience", "lr", "encoder_lr", "threads"):
         require(0 < given.get(name, 1) < math.inf, f"--{name.replace('_', '-')} must be above 0.")
+    require("epochs" not in given or "steps" not in given, "Give --epochs or --steps, not both.")
+    require(0 <= given.get("cutmix", 0) <= 1, "--cutmix is a share of the crops, from 0 to 1.")
     crop = given.get("crop", 64)
     require(crop >= 64 and crop % 32 == 0, "--crop must be a multiple of 32, from 64.")
     require(given.get("downsample", 1) in (1, 2, 4), "--downsample must be 1, 2 or 4.")
@@ -35,11 +48,14 @@ def check_options(options: Mapping[str, Any]) -> None:
     )
 
 
-def recipe_from(options: Mapping[str, Any], classes: list[str], earlier: Card | None) -> Recipe:
+def _recipe(
+    options: Mapping[str, Any], classes: list[str], paired: bool, earlier: Card | None
+) -> Recipe:
     asked = {name: options[name] for name in Recipe.__dataclass_fields__ if name in options}
     weights = options["encoder_weights"]
     asked |= {
         "classes": classes,
+        "hard_classes": [class_name(name) for name in asked["hard_classes"]] or None,
         "arch": asked["arch"] and asked["arch"].lower(),
         "encoder": asked["encoder"] and asked["encoder"].removeprefix("tu-"),
         "pretrained": str(weights) if weights else asked["pretrained"],
@@ -55,7 +71,17 @@ def recipe_from(options: Mapping[str, Any], classes: list[str], earlier: Card | 
         inherited["exclusive"] = earlier.exclusive
     if options["patience"] is not None and options["recipe"] != "paper":
         asked["monitor"] = asked["monitor"] or "f1"  # to stop early is to trust validation
-    recipe = choose_recipe(options["recipe"], options["preset"], inherited, asked)
+    if asked["hard_classes"] and asked["cutmix"] is None:
+        asked["cutmix"] = CUTMIX
+    recipe = choose_recipe(options["recipe"], options["preset"], paired, inherited, asked)
+    for name in recipe.hard_classes:
+        require(
+            name in classes, f"--hard-class names {name}, and the classes are {', '.join(classes)}."
+        )
+    require(
+        not recipe.cutmix or recipe.sampling == "objects" or asked["cutmix"] is None,
+        "--cutmix needs --sampling objects.",
+    )
     if recipe.arch == MASK2FORMER:
         require(recipe.exclusive, "Mask2Former's classes are exclusive. Leave out --independent.")
         require(options["loss"] is None, "Mask2Former has a loss of its own. Leave out --loss.")
@@ -64,13 +90,19 @@ def recipe_from(options: Mapping[str, Any], classes: list[str], earlier: Card | 
     return recipe
 
 
-def require_trainable(recipe: Recipe, sets: Sequence[Dataset]) -> None:
+def _require_trainable(recipe: Recipe, sets: Sequence[Dataset]) -> None:
     scenes = [scene for each in sets for scene in each.scenes]
     for name in recipe.classes:
         require(
             any(not s.reviewed or NOT + name in s.objects for s in scenes if name in s.classes),
             f"Only accepted polygons show {name}, and nothing shows where it is not. "
             "Add a fully labelled dataset.",
+        )
+    for each in sets if recipe.arch == SIAMESE else ():
+        require(
+            each.paired,
+            f"{SIAMESE} learns from pairs, and {each.path} has images with none from before. "
+            "Tile them with --before, or pass --arch light-unet to learn from one image.",
         )
     for each in sets if recipe.arch == MASK2FORMER else ():
         for scene in each.scenes:
@@ -102,7 +134,7 @@ def class_names(
             f"{each.path} has the classes {', '.join(each.classes)}, "
             f"and none of {', '.join(names)}.",
         )
-    return names
+    return sorted(names, key=GRADES.index) if are_grades(names) else names
 
 
 def shared_resolution(sets: Sequence[Dataset]) -> float:

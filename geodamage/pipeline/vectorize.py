@@ -4,32 +4,29 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-
-import numpy as np
 
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
-from geodamage.geo.box import Box
 from geodamage.geo.crs import crs_name, parse_crs, same_crs
-from geodamage.geo.files import PathLike, Paths, as_list, find_rasters
+from geodamage.geo.files import PathLike, Paths, as_list, find_rasters, stamp
 from geodamage.geo.layer import list_some
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import raster_session
-from geodamage.geo.trace import BLOCK, Fragments, Regions, join, trace_block, trace_blocks
-from geodamage.progress import log, progress_bar
+from geodamage.geo.trace import BLOCK
+from geodamage.geo.vectors import VectorSource
+from geodamage.pipeline.vectorize_image import trace_image
+from geodamage.progress import log
 from geodamage.store import geopackage
 from geodamage.store.damage import (
     COVERAGE,
     DAMAGE,
-    Coverage,
     DamageWriter,
     damage_totals,
     images_in,
     layers_of,
 )
-from geodamage.store.prediction import FLOOR, Prediction, class_masks
+from geodamage.store.prediction import BUILDING, FLOOR, Band, Prediction
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import refuse_inputs
 
@@ -48,24 +45,28 @@ def vectorize(
     predictions: Paths,
     output: PathLike,
     *,
+    buildings: PathLike | None = None,
     min_area: float = 0,
     thresholds: Mapping[str, float] | None = None,
     dst_crs: str | None = None,
     threads: int | None = None,
     overwrite: bool = False,
 ) -> VectorizeResult:
-    """Write a polygon for each 4-connected region of each class, and the ground predicted."""
+    """Write a polygon for each 4-connected region of each class, and the ground predicted.
+
+    Grades give a polygon for each building: its own outline, or its footprint in `buildings`.
+    """
     with raster_session():
         files = [Prediction.open(path) for path in find_rasters(predictions)]
-    return write_damage(
-        files, as_list(predictions), Path(output), min_area, thresholds, dst_crs, threads, overwrite
-    )
+    choices = (buildings, min_area, thresholds, dst_crs, threads, overwrite)
+    return write_damage(files, as_list(predictions), Path(output), *choices)
 
 
 def write_damage(
     files: Sequence[Prediction],
     inputs: Sequence[PathLike],
     path: Path,
+    buildings: PathLike | None,
     min_area: float,
     thresholds: Mapping[str, float] | None,
     dst_crs: str | None,
@@ -78,13 +79,20 @@ def write_damage(
     geopackage.require_suffix(path, *geopackage.SUFFIXES)
     _require_distinct(files)
     classes = list(dict.fromkeys(name for file in files for name in file.classes))
-    percents = check_settings(classes, min_area, thresholds)
+    bands = [band for file in files for band in file.bands]
+    percents = check_settings(bands, min_area, thresholds)
+    require(
+        buildings is None or any(band.graded for band in bands),
+        f"--buildings is for grades, and these are areas of {', '.join(classes)}. "
+        "Give the footprints to assess.",
+    )
+    footprints = None if buildings is None else VectorSource.open(buildings, prefer="buildings")
+    own = footprints.files if footprints else []
     crs = parse_crs(dst_crs) if dst_crs else _commonest_crs(files)
     settings = {"min_area": float(min_area), "thresholds": percents, "dst_crs": dst_crs}
-    provenance = Provenance.of(
-        "vectorize", path, inputs, settings, [file.raster.stamp for file in files]
-    )
-    refuse_inputs([path], [file.raster.path for file in files])
+    stamps = [*(file.raster.stamp for file in files), stamp(*own)]
+    provenance = Provenance.of("vectorize", path, [*inputs, buildings], settings, stamps)
+    refuse_inputs([path], [file.raster.path for file in files] + own)
     images = list(dict.fromkeys(file.name for file in files))
     layer_of = layers_of(path, images)
     layers = [*dict.fromkeys(layer_of.values()), COVERAGE]
@@ -107,22 +115,26 @@ def write_damage(
         ):
             writer = DamageWriter(package, crs, classes, min_area, layer_of)
             writer.finish(
-                [_trace(file.with_thresholds(percents), writer, workers) for file in files]
+                [
+                    trace_image(file.with_thresholds(percents), footprints, writer, workers)
+                    for file in files
+                ]
             )
     counts, areas = damage_totals(path, classes)
     return VectorizeResult(str(path), status, crs_name(crs), images, counts, areas)
 
 
 def check_settings(
-    classes: Sequence[str], min_area: float, thresholds: Mapping[str, float] | None
+    bands: Sequence[Band], min_area: float, thresholds: Mapping[str, float] | None
 ) -> dict[str, int]:
     """Returns the thresholds in percent; they may be given as fractions too."""
     require(0 <= min_area < math.inf, "--min-area must be 0 or more square metres.")
-    percents = {}
+    percents, classes = {}, dict.fromkeys(BUILDING if band.graded else band.name for band in bands)
     for given, value in (thresholds or {}).items():
         name, percent = class_name(given), round(value * 100, 6) if value <= 1 else value
         require(
-            name in classes, f"--threshold names {given}, but the classes are {', '.join(classes)}."
+            name in classes,
+            f"--threshold names {given}, but the classes with one are {', '.join(classes)}.",
         )
         require(
             FLOOR <= percent <= 100,
@@ -149,40 +161,3 @@ def _commonest_crs(files: Sequence[Prediction]) -> str:
         crs = file.raster.grid.crs
         counts[next((known for known in counts if same_crs(known, crs)), crs)] += 1
     return counts.most_common(1)[0][0]
-
-
-def _trace_block(file: Prediction, box: Box) -> list[tuple[Regions, Fragments]]:
-    """Each class, and last the valid ground."""
-    if (found := file.read(box)) is None:
-        return []
-    scores, valid = found
-    masks = class_masks(file.bands, scores)
-    return [*map(partial(trace_block, box), masks, scores), trace_block(box, valid)]
-
-
-def _trace(file: Prediction, writer: DamageWriter, workers: Workers) -> Coverage:
-    grid, blocks = file.raster.grid, trace_blocks(file.raster.grid.box)
-    waiting: list[list[Fragments]] = [[] for _ in range(len(file.bands) + 1)]
-    ground = []
-
-    def keep(index: int, regions: Regions) -> None:
-        if index < len(file.bands):
-            writer.add(file.name, file.classes[index], grid, regions)
-        else:
-            ground.append(regions.polygons())
-
-    with progress_bar(file.name, sum(block.area for block in blocks)) as bar:
-        for block, traced in zip(
-            blocks, workers.map(partial(_trace_block, file), blocks), strict=True
-        ):
-            for index, (whole, fragments) in enumerate(traced):
-                keep(index, whole)
-                waiting[index].append(fragments)
-            bar.update(block.area)
-    for index, parts in enumerate(waiting):
-        keep(index, join(parts))
-    about = file.about
-    return Coverage(
-        file.name, grid, file.classes, np.concatenate(ground),
-        about.get("sources", []), about.get("date"), about.get("near_buildings"),
-    )  # fmt: skip

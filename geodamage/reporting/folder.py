@@ -27,7 +27,7 @@ def tiles_in(folder: Path, write: Callable[[Path], list[str]], overwrite: bool) 
 
 
 def write_page(
-    folder: Path, files: str, tiles: str, facts: Mapping[str, Any], content: Mapping[str, Any]
+    folder: Path, files: str, tiles: list[str], facts: Mapping[str, Any], content: Mapping[str, Any]
 ) -> None:
     """The page is replaced last, so it always has all of its files."""
     with staged(folder / files) as draft:
@@ -49,7 +49,7 @@ def write_page(
     with staged(folder / INDEX) as draft:
         draft.write_text(page, encoding="utf-8")
     for old in folder.iterdir():
-        if OURS.fullmatch(old.name) and old.name not in (files, tiles):
+        if OURS.fullmatch(old.name) and old.name not in (files, *tiles):
             shutil.rmtree(old)
 
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -31,6 +31,11 @@ from geodamage.store.styles import (
 from geodamage.version import __version__
 
 
+class Pyramid(NamedTuple):
+    folder: str
+    names: list[str]
+
+
 @dataclass
 class PageData:
     title: str
@@ -40,10 +45,10 @@ class PageData:
     fingerprint: str
     missing: Sequence[str]  # images whose files were not found
     assessment: Assessment | None = None
-    accuracy: list[dict[str, Any]] | None = None
+    accuracy: dict[str, Any] | None = None
     mistakes: Sequence[content.Mistake] = ()
-    tile_folder: str = ""
-    tiles: list[str] = field(default_factory=list)
+    tiles: Pyramid | None = None
+    before: Pyramid | None = None
 
     def __post_init__(self) -> None:
         self.ignored = self.detections.geometries[self.detections.classes == IGNORE]
@@ -52,6 +57,10 @@ class PageData:
         self.colours, self.crs = _css(class_colours(list(names))), self.canvas.grid.crs
         self.in_pixels = self.canvas.grid.in_pixels
         self.unit = "px" if self.in_pixels else "m²"
+
+    @property
+    def tile_folders(self) -> list[str]:
+        return [each.folder for each in (self.tiles, self.before) if each]
 
     @cached_property
     def _counted(self) -> Detections:
@@ -84,6 +93,7 @@ class PageData:
             "images": by_precedence(self.coverages),
             "dates": sorted({each.date for each in self.coverages if each.date}),
             "missing": self.missing,
+            "has_before": self.before is not None,
             "seen_m2": None if seen is None else shapely.area(seen) @ area_scale(self.crs, seen),
             "unit": self.unit,
             "classes": classes,
@@ -109,12 +119,9 @@ class PageData:
             "resolution": None if self.in_pixels else canvas.grid.resolution,
             "unit": self.unit,
             "steps": content.STEPS,
-            "tiles": {
-                "folder": self.tile_folder,
-                "size": tiles.TILE,
-                "top": tiles.top_level(canvas),
-                "names": self.tiles,
-            },
+            "tiles": {"size": tiles.TILE, "top": tiles.top_level(canvas)},
+            "after": self.tiles and self.tiles._asdict(),
+            "before": self.before and self.before._asdict(),
             "classes": [{"name": name, "colour": colour} for name, colour in self.colours.items()],
             "states": list(self._states.items()),
             "density": list(

@@ -15,7 +15,7 @@ from geodamage.store.table import csv_bytes, require_replaceable
 TABLE = "accuracy"
 TABLE_SUFFIXES = (".csv", ".gpkg", ".gdb")
 TEXTS, RATIOS = ("image", "class"), ("precision", "recall", "f1", "iou")
-COLUMNS = (*TEXTS, "tp", "fp", "fn", "union", *RATIOS, "found", "missed", "false")
+COLUMNS = (*TEXTS, "tp", "fp", "fn", "union", *RATIOS, "found", "missed", "false", "accuracy")
 TOOLBOX_COLUMNS = ("Image", "Class", "TP", "FP", "FN", "Union", "Precision", "Recall", "F1", "IoU")
 
 Rows = Sequence[Mapping[str, Any]]
@@ -33,7 +33,7 @@ def write_accuracy(path: Path, rows: Rows, provenance: Provenance, overwrite: bo
 
 
 def _columns(rows: Rows) -> dict[str, np.ndarray]:
-    kinds = dict.fromkeys(TEXTS, object) | dict.fromkeys(RATIOS, float)
+    kinds = dict.fromkeys(TEXTS, object) | dict.fromkeys((*RATIOS, "accuracy"), float)
     return {
         name: np.array([row[name] for row in rows], kinds.get(name, np.int64)) for name in COLUMNS
     }

@@ -15,6 +15,7 @@ from geodamage.store.provenance import Provenance, require_format
 FORMAT_VERSION = 1
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 HEADER_KEY = "geodamage"
+SIAMESE = "siamese-unet"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Card:
     window: int
     padding: int
     units: str = "m"  # of the resolution; "px" if its imagery had no georeference
+    graded: bool = False  # the classes are grades, and a building has one
     downsample: int = 1  # the network sees the mean of so many pixels a side
     layout: dict[str, Any] = field(default_factory=dict)  # sizes that the names leave open
     any_size: bool = False  # accuracy holds at other window sizes, so windows may be cut down
@@ -47,6 +49,11 @@ class Card:
     def blank_colour(self) -> tuple[int, ...]:
         """What the network sees where there is no imagery. Black would look like a hole."""
         return tuple(round(255 * value) for value in self.mean)
+
+    @property
+    def channels(self) -> int:
+        """RGB, which for a pair is followed by the RGB from before."""
+        return 6 if self.arch == SIAMESE else 3
 
     @property
     def only_window(self) -> int | None:

@@ -39,6 +39,8 @@ class Coverage:
     sources: list[str]
     date: str | None = None
     near_buildings: float | None = None
+    before: Sequence[str] = ()  # the earlier imagery of a pair
+    shift: Sequence[float] = (0, 0)  # how far the image was moved onto that, in the grid's CRS
 
     @property
     def area_m2(self) -> float:
@@ -54,6 +56,8 @@ class Coverage:
             else float(self.near_buildings),
             "date": self.date,
             "source": "\n".join(self.sources) or None,
+            "before": "\n".join(self.before),
+            "shift": json.dumps(self.shift),
             "resolution": self.grid.resolution,
             "crs": self.grid.crs,
             "transform": json.dumps(self.grid.transform[:6]),
@@ -98,20 +102,39 @@ class DamageWriter:
         self.layers = {image: named[name] for image, name in layers.items()}
         self.latest: BatchedLayer | None = None
 
-    def add(self, image: str, name: str, grid: Grid, regions: Regions) -> None:
-        sizes = (regions.pixels * grid.resolution**2).round(9)
+    def add(self, image: str, names: Sequence[str], grid: Grid, regions: Regions) -> None:
+        """Each region takes the class of its highest total."""
+        if len(regions.pixels):
+            best, confidence = best_class(regions.totals, regions.pixels)
+            polygons = regions.polygons(grid.to_world(regions.points, self.crs))
+            ids = region_ids(image, names, best, grid, regions)
+            self._add(image, grid, polygons, ids, names, best, regions.pixels, confidence)
+
+    def add_outlines(
+        self, image: str, names: Sequence[str], grid: Grid, outlines: np.ndarray, means: np.ndarray
+    ) -> None:
+        """Any polygons in pixels, with the mean score of each class in them."""
+        best, confidence = best_class(means, np.ones(len(means)))
+        texts = shapely.to_wkt(shapely.normalize(grid.polygons_to_world(outlines)), 3)
+        ids = [digest([image, names[k], text])[:16] for k, text in zip(best, texts, strict=True)]
+        polygons, pixels = grid.polygons_to_world(outlines, self.crs), shapely.area(outlines)
+        self._add(image, grid, polygons, np.array(ids, object), names, best, pixels, confidence)
+
+    def _add(
+        self, image: str, grid: Grid, polygons: np.ndarray, ids: np.ndarray, names: Sequence[str],
+        best: np.ndarray, pixels: np.ndarray, confidence: np.ndarray,
+    ) -> None:  # fmt: skip
+        sizes = (pixels * grid.resolution**2).round(9)
         if not (keep := sizes >= self.min_area).any():
             return
         if self.latest and self.latest is not self.layers[image]:
             self.latest.flush()  # lest every image's layer hold a batch
         self.latest = self.layers[image]
-        polygons = regions.polygons(grid.to_world(regions.points, self.crs))[keep]
-        labels = (region_ids(image, name, grid, regions)[keep], image, self.spell(name))
-        confidence = (regions.totals / regions.pixels / 100).round(4)[keep]
+        labels = (ids[keep], image, np.array([*map(self.spell, names)], object)[best[keep]])
         if grid.in_pixels:
-            self.latest.add(polygons, *labels, np.nan, confidence, sizes[keep])
+            self.latest.add(polygons[keep], *labels, np.nan, confidence[keep], sizes[keep])
         else:
-            self.latest.add(polygons, *labels, sizes[keep], confidence)
+            self.latest.add(polygons[keep], *labels, sizes[keep], confidence[keep])
 
     def finish(self, coverages: Sequence[Coverage]) -> None:
         for layer in dict.fromkeys(self.layers.values()):
@@ -124,12 +147,21 @@ class DamageWriter:
         self.package.add_style(COVERAGE, outline_style())
 
 
-def region_ids(image: str, name: str, grid: Grid, regions: Regions) -> np.ndarray:
+def best_class(totals: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its column, and its mean score. Of two alike the later wins, which is the worse grade."""
+    best = totals.shape[1] - 1 - totals[:, ::-1].argmax(1)
+    return best, (totals[np.arange(len(best)), best] / pixels / 100).round(4)
+
+
+def region_ids(
+    image: str, names: Sequence[str], best: np.ndarray, grid: Grid, regions: Regions
+) -> np.ndarray:
     """64-bit hashes of image, class and corners, whatever the grid's extent or the output's CRS."""
     origin = np.floor(np.array([grid.transform.c, -grid.transform.f]) / grid.resolution + 0.4321)
     x, y = (regions.points + origin.astype(np.int64)).astype(np.uint64).T
-    seed = np.uint64(int(digest([image, name])[:16], 16))
-    sums = np.add.reduceat(_mix(_mix(x ^ seed) + y), regions.first_point[regions.first_ring[:-1]])
+    seeds = np.array([int(digest([image, name])[:16], 16) for name in names], np.uint64)
+    firsts = regions.first_point[regions.first_ring]
+    sums = np.add.reduceat(_mix(_mix(x ^ seeds[best].repeat(np.diff(firsts))) + y), firsts[:-1])
     return (
         np.frombuffer(_mix(sums).astype(">u8").tobytes().hex().encode(), "S16")
         .astype(str)
@@ -199,7 +231,8 @@ def read_coverage(path: str) -> list[Coverage]:
         )
         found.append(
             Coverage(
-                row["image"], grid, json.loads(row["classes"]), ground, sources, row["date"], near
+                row["image"], grid, json.loads(row["classes"]), ground, sources, row["date"], near,
+                (row["before"] or "").splitlines(), json.loads(row["shift"]),
             )
-        )
+        )  # fmt: skip
     return found

@@ -26,7 +26,7 @@ from geodamage.store.provenance import Provenance, require_format
 from geodamage.store.staging import MANIFEST, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "geodamage-dataset", 1
-IMAGE, LABELS, RECORD = "image.tif", "labels.gpkg", "scene.json"
+IMAGE, BEFORE, LABELS, RECORD = "image.tif", "before.tif", "labels.gpkg", "scene.json"
 ABSENT, PRESENT, UNKNOWN = 0, 1, 255
 BATCH = 10_000
 NOT = "not: "  # before a class, it marks an object that a reviewer rejected
@@ -46,6 +46,7 @@ class SceneRecord:
     provenance: dict[str, Any]
     source: str = ""  # a stamp of its imagery's files
     reviewed: bool = False  # ground under no object is unknown, and not background
+    paired: bool = False  # it has the imagery from before too
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,12 @@ class Dataset:
             "objects": dict(sum((Counter(scene.objects) for scene in self.scenes), Counter())),
         }
 
-    def load(self) -> list["LabelledScene"]:
-        return [LabelledScene.open(self.path, record) for record in self.scenes]
+    @property
+    def paired(self) -> bool:
+        return all(scene.paired for scene in self.scenes)
+
+    def load(self, paired: bool = False) -> list["LabelledScene"]:
+        return [LabelledScene.open(self.path, record, paired) for record in self.scenes]
 
     def save(self, provenance: Provenance) -> None:
         """Index the scenes, write the manifest, and only then drop scenes that it replaces."""
@@ -162,11 +167,13 @@ class LabelledScene:
     held_out: Shapes | None = None
 
     @classmethod
-    def open(cls, dataset: Path, record: SceneRecord) -> "LabelledScene":
+    def open(cls, dataset: Path, record: SceneRecord, paired: bool) -> "LabelledScene":
         folder = dataset / record.folder
-        if not all((folder / name).is_file() for name in (IMAGE, LABELS)):
+        if not all((folder / name).is_file() for name in (IMAGE, LABELS, *[BEFORE] * paired)):
             raise InputError(f"{folder} lacks files. Copy the whole dataset, or tile it again.")
         scene = Scene.open(record.name, [str(folder / IMAGE)])
+        if paired:
+            scene = replace(scene, earlier=Scene.open(record.name, [str(folder / BEFORE)]).mosaics)
         tiles, counts = _read_tiles(dataset, record)
         *_, wkb, (classes,) = pyogrio.raw.read(folder / LABELS, "objects")
         objects = scene.grid.polygons_to_pixels(shapely.from_wkb(wkb), scene.grid.crs)

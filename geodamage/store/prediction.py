@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 NODATA = 255
 FLOOR = 5
 THRESHOLD = 50
+BUILDING = "building"  # stands for all grades together
 SCENE_TAG = "GEODAMAGE_SCENE"
 
 
@@ -29,14 +30,39 @@ class Band:
     name: str
     threshold: float | None = None
     group: str | None = None  # classes of one group exclude each other
+    graded: bool = False  # its group marks buildings, and each building gets one of its classes
 
     @property
     def tags(self) -> dict[str, str]:
-        return (
-            {"group": self.group}
-            if self.group
-            else {"threshold": f"{self.threshold or THRESHOLD:g}"}
-        )
+        if self.group:
+            return {"group": self.group} | ({"graded": "yes"} if self.graded else {})
+        return {"threshold": f"{self.threshold or THRESHOLD:g}"}
+
+
+class Mask(NamedTuple):
+    """Where one class is, or one of some grades, with the scores of each."""
+
+    where: np.ndarray
+    scores: np.ndarray
+
+
+def mask_classes(bands: Sequence[Band]) -> list[list[int]]:
+    """The bands behind each of `masks`."""
+    found: dict[object, list[int]] = {}
+    for index, band in enumerate(bands):
+        found.setdefault(band.group if band.graded else index, []).append(index)
+    return list(found.values())
+
+
+def masks(bands: Sequence[Band], scores: np.ndarray) -> list[Mask]:
+    each, found = class_masks(bands, scores), []
+    for members in mask_classes(bands):
+        if (band := bands[members[0]]).graded:
+            building = scores[members].sum(0, dtype=np.int16) >= (band.threshold or THRESHOLD)
+            found.append(Mask(building, scores[members]))
+        else:
+            found.append(Mask(each[members[0]], scores[members[0]][None]))
+    return found
 
 
 def class_masks(bands: Sequence[Band], scores: np.ndarray) -> list[np.ndarray]:
@@ -44,7 +70,7 @@ def class_masks(bands: Sequence[Band], scores: np.ndarray) -> list[np.ndarray]:
     masks = [
         scores[i] >= np.uint8(np.ceil(band.threshold or THRESHOLD)) for i, band in enumerate(bands)
     ]
-    for group in {band.group for band in bands} - {None}:
+    for group in {band.group for band in bands if not band.graded} - {None}:
         members = [i for i, band in enumerate(bands) if band.group == group]
         best = scores[members].max(0)
         beats_background = best >= 100 - scores[members].sum(0, dtype=np.int16)
@@ -67,6 +93,8 @@ def write_prediction(
     about = {
         "format_version": FORMAT_VERSION,
         "sources": [without_query(source) for source in scene.paths],
+        "before": [without_query(source) for source in scene.before.paths],
+        "shift": scene.shift,
         "white_level": scene.white,
         "date": scene.date,
         "near_buildings": provenance.settings["near_buildings"],
@@ -97,7 +125,7 @@ class Prediction:
         about = json.loads(raster.tags.get(SCENE_TAG, "{}"))
         require_format(path, about.get("format_version", 1), FORMAT_VERSION)
         bands = (
-            Band(name, float(band["threshold"]) if "threshold" in band else None, band.get("group"))
+            Band(name, float(band.get("threshold", 0)) or None, band.get("group"), "graded" in band)
             for name, band in zip(names, tags, strict=True)
         )
         return cls(raster, tuple(bands), about)
@@ -111,7 +139,10 @@ class Prediction:
         return [band.name for band in self.bands]
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> "Prediction":
-        bands = (replace(b, threshold=thresholds.get(b.name, b.threshold)) for b in self.bands)
+        bands = (
+            replace(b, threshold=thresholds.get(BUILDING if b.graded else b.name, b.threshold))
+            for b in self.bands
+        )
         return replace(self, bands=tuple(bands))
 
     def read(self, box: Box) -> tuple[np.ndarray, np.ndarray] | None:

@@ -90,10 +90,9 @@ def test_tracing_in_blocks_equals_gdal_on_the_whole(seed):
     mask = rng.random(rng.integers(1, 60, 2)) < rng.uniform(0.2, 0.95)
     values = rng.integers(0, 100, mask.shape)
     frame = Box(0, 0, *mask.shape[::-1]).grow(1)
+    planes = np.array([np.pad(values, 1), 2 * np.pad(values, 1)])
     traced = [
-        trace_block(
-            box, np.pad(mask, 1)[box.within(frame)].copy(), np.pad(values, 1)[box.within(frame)]
-        )
+        trace_block(box, np.pad(mask, 1)[box.within(frame)].copy(), planes[:, *box.within(frame)])
         for box in trace_blocks(frame.grow(-1), int(rng.integers(2, 30)))
     ]
     regions = [whole for whole, _ in traced] + [join(part for _, part in traced)]
@@ -107,7 +106,7 @@ def test_tracing_in_blocks_equals_gdal_on_the_whole(seed):
     )
     assert np.array_equal(np.concatenate([each.pixels for each in regions]), shapely.area(polygons))
     totals = [values[rasterio.features.rasterize([p], mask.shape) > 0].sum() for p in polygons]
-    assert np.concatenate([each.totals for each in regions]).tolist() == totals
+    assert np.vstack([each.totals for each in regions]).tolist() == [[t, 2 * t] for t in totals]
 
 
 @seeds

@@ -175,6 +175,6 @@ def test_a_small_dataset_beside_a_large_one_gets_its_root_share():
 
 def test_short_epochs_run_together_unless_they_are_counted():
     def between(epochs):
-        return Schedule(2, epochs, None, None, (10, 300), 50).steps_between_validations
+        return Schedule(2, epochs, None, None, None, (10, 300), 50).steps_between_validations
 
     assert (between(None), between(7)) == (50, 2)

@@ -3,5 +3,5 @@
 from importlib import import_module
 
 # --help lists the commands in this order.
-for _group in ("learning", "mapping", "deciding", "looking", "converting"):
+for _group in ("learning", "mapping", "deciding", "looking", "converting", "studying"):
     import_module(f"{__name__}.{_group}")

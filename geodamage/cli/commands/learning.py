@@ -1,14 +1,12 @@
 """The commands that make a model."""
 
-from typing import Annotated, Any
-
-from typer import Argument
+from typing import Annotated
 
 from geodamage import defaults
 from geodamage.cli import options as o
 from geodamage.cli.app import app, example
 from geodamage.cli.invoke import invoke
-from geodamage.cli.options import option, output, switch
+from geodamage.cli.options import choice, option, output, switch
 
 
 @app.command(epilog=example("prepare flights/ -o prepared/ --boundary town.gpkg"))
@@ -46,6 +44,8 @@ def tile(
     images: o.Images,
     labels: Annotated[str, option("--labels", "VECTOR", "The outlined damage.")],
     output: Annotated[str, output("DATASET", "The dataset's folder.")],
+    before: o.Before = None,
+    max_shift: o.MaxShift = defaults.MAX_SHIFT,
     boundary: Annotated[
         str | None, option("--boundary", "VECTOR", "The ground that was fully labelled.")
     ] = None,
@@ -87,27 +87,27 @@ def tile(
     invoke("tile", **locals())
 
 
-def choice(name: str, text: str) -> Any:
-    return option(f"--{name}", "|".join(defaults.TRAINING[name]), text)
-
-
 @app.command(epilog=example("train dataset/ -o roofs.safetensors --max-minutes 20"))
 def train(
-    datasets: Annotated[list[str], Argument(metavar="DATASET...", help="Folders made by tile.")],
+    datasets: o.Datasets,
     output: Annotated[str, output("MODEL", "The .safetensors file.")],
     val: Annotated[
-        str | None, option("--val", "DATASET", "Validate on this, and not on held-out ground.")
+        list[str] | None,
+        option("--val", "DATASET", "Validate on this, and not on held-out ground. Repeatable."),
     ] = None,
     classes: o.Classes = None,
     exclusive: Annotated[
         bool | None, switch("--exclusive/--independent", "Whether a pixel has one class at most.")
     ] = None,
     recipe: o.Recipe = defaults.RECIPE,
-    preset: Annotated[str, choice("preset", "From quickest to most accurate.")] = defaults.PRESET,
+    preset: o.Preset = defaults.PRESET,
     arch: Annotated[
         str | None,
         option(
-            "--arch", "A", "light-unet, unet, attention-unet, unet3plus, mask2former, and more."
+            "--arch",
+            "A",
+            "light-unet, siamese-unet (for pairs), unet, attention-unet, unet3plus, "
+            "mask2former, and more.",
         ),
     ] = None,
     encoder: Annotated[
@@ -129,13 +129,9 @@ def train(
         str | None, option("--init", "MODEL", "Fine-tune this model. The classes may differ.")
     ] = None,
     freeze_encoder: Annotated[bool, switch("--freeze-encoder", "Train only the decoder.")] = False,
-    epochs: Annotated[
-        int | None,
-        option("--epochs", "N", "Passes over the tiles: 7 or more, or all that fit --max-minutes."),
-    ] = None,
-    max_minutes: Annotated[
-        float | None, option("--max-minutes", "N", "Fit the whole training into this time.")
-    ] = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    max_minutes: o.MaxMinutes = None,
     patience: Annotated[
         int | None, option("--patience", "N", "Stop after this many epochs with no gain.")
     ] = None,
@@ -155,6 +151,13 @@ def train(
         str | None, choice("sampling", "Crops near objects, or each tile once an epoch.")
     ] = None,
     augment: Annotated[str | None, choice("augment", "The random changes to a crop.")] = None,
+    cutmix: Annotated[
+        float | None, option("--cutmix", "X", "The share of crops to paste a hard class into.")
+    ] = None,
+    hard_classes: Annotated[
+        list[str] | None,
+        option("--hard-class", "NAME", "A class to paste, if not the rarer half. Repeatable."),
+    ] = None,
     loss: Annotated[str | None, choice("loss", "dice is cross-entropy plus Dice.")] = None,
     class_weights: Annotated[
         bool | None,

@@ -16,6 +16,8 @@ def predict(
     images: o.Images,
     models: o.Models,
     output: o.RasterOutput,
+    before: o.Before = None,
+    max_shift: o.MaxShift = defaults.MAX_SHIFT,
     boundary: o.Boundary = None,
     buildings: o.Buildings = None,
     near_buildings: o.NearBuildings = None,
@@ -52,6 +54,9 @@ def vectorize(
         str,
         output("FILE", "A .gpkg, or a .gdb with a layer per image. Other layers in it are kept."),
     ],
+    buildings: Annotated[
+        str | None, option("--buildings", "VECTOR", "Footprints to grade, with a model of grades.")
+    ] = None,
     min_area: o.MinArea = 0,
     thresholds: o.Thresholds = None,
     dst_crs: o.DstCrs = None,

@@ -20,11 +20,12 @@ from torch import nn
 
 from geodamage.errors import GeodamageError, InputError, require, require_choice
 from geodamage.learn.networks.pyramid import is_plain_transformer
+from geodamage.learn.networks.siamese_unet import SiameseUNet
 from geodamage.learn.networks.unets import DECODERS, UNet
 from geodamage.learn.recipe import MASK2FORMER
-from geodamage.store.card import IMAGENET, Card
+from geodamage.store.card import IMAGENET, SIAMESE, Card
 
-ARCHITECTURES = (*DECODERS, MASK2FORMER, *smp.MODEL_ARCHITECTURES_MAPPING)
+ARCHITECTURES = (*DECODERS, SIAMESE, MASK2FORMER, *smp.MODEL_ARCHITECTURES_MAPPING)
 
 # timm warns that the classifier's weights go unused, as they should.
 logging.getLogger("timm").setLevel(logging.ERROR)
@@ -45,7 +46,7 @@ def traits(arch: str, encoder: str, crop: int, pretrained: bool | str) -> dict[s
     except RuntimeError as error:
         raise InputError(f"--encoder {encoder}: {error}") from error
     found: dict[str, Any] = {k: list(getattr(config, k, value)) for k, value in IMAGENET.items()}
-    if arch in DECODERS and is_plain_transformer(encoder):
+    if arch in (*DECODERS, SIAMESE) and is_plain_transformer(encoder):
         return found | {"layout": {"side": crop}}
     return found | {"input_size": crop if getattr(config, "fixed_input_size", False) else None}
 
@@ -82,6 +83,8 @@ def _on_timm(card: Card, outputs: int, pretrained: bool | str) -> nn.Module:
     if isinstance(pretrained, str):
         options["pretrained_cfg_overlay"] = {"file": pretrained}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
+        if card.arch == SIAMESE:
+            return SiameseUNet(card.encoder, outputs, pretrained=bool(pretrained), **options)
         if card.arch in DECODERS:
             return UNet(card.arch, card.encoder, outputs, pretrained=bool(pretrained), **options)
         weights = "imagenet" if pretrained else None

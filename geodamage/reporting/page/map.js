@@ -17,14 +17,41 @@ class DamageMap {
     this.map.on("focus", () => this.map.scrollWheelZoom.enable());
     this.map.on("blur", () => this.map.scrollWheelZoom.disable());
     const options = { tileSize: DATA.tiles.size, minZoom, maxZoom: CLOSEST_ZOOM, bounds: whole };
-    const imagery = L.tileLayer("", { ...options, minNativeZoom: -DATA.tiles.top, maxNativeZoom: 0 });
-    imagery.getTileUrl = ({ x, y, z }) => tileAddress(-z, x, y) ?? BLANK;
-    imagery.addTo(this.map);
+    this.addImagery(DATA.after, options);
+    if (DATA.before) this.addSwipe(this.addImagery(DATA.before, options));
     this.layers = [];
     this.overlay = L.gridLayer({ ...options, bounds: undefined, zIndex: 2 });
     this.overlay.createTile = (place) => this.draw(place);
     if (DATA.resolution) this.addScale();
     this.map.on("click", (event) => this.identify(event.latlng));
+  }
+
+  addImagery(imagery, options) {
+    const layer = L.tileLayer("", { ...options, minNativeZoom: -DATA.tiles.top, maxNativeZoom: 0 });
+    layer.getTileUrl = ({ x, y, z }) => tileAddress(-z, x, y, imagery) ?? BLANK;
+    return layer.addTo(this.map);
+  }
+
+  // The earlier imagery shows left of a line, which the slider or a drag moves.
+  addSwipe(before) {
+    const slider = document.getElementById("swipe"), frame = this.map.getContainer();
+    const line = frame.appendChild(make("div", { id: "divider" }));
+    const clip = () => {
+      const size = this.map.getSize(), { x, y } = this.map.containerPointToLayerPoint([0, 0]);
+      const right = x + (size.x * slider.value) / 100, bottom = y + size.y;
+      before.getContainer().style.clipPath = `polygon(${x}px ${y}px, ${right}px ${y}px, ${right}px ${bottom}px, ${x}px ${bottom}px)`;
+      line.style.left = `${slider.value}%`;
+    };
+    L.DomEvent.disableClickPropagation(line);
+    line.onpointerdown = (event) => line.setPointerCapture(event.pointerId);
+    line.onpointermove = (event) => {
+      if (!line.hasPointerCapture(event.pointerId)) return;
+      const { left, width } = frame.getBoundingClientRect();
+      slider.value = (100 * (event.clientX - left)) / width;
+      clip();
+    };
+    this.map.on("move resize viewreset", (slider.oninput = clip));
+    clip();
   }
 
   addScale() {

@@ -2,7 +2,7 @@
 "use strict";
 
 const SVG = "http://www.w3.org/2000/svg";
-const TILES = new Set(DATA.tiles.names);
+for (const imagery of [DATA.after, DATA.before].filter(Boolean)) imagery.names = new Set(imagery.names);
 
 // Text only ever enters the page as text nodes and attribute values.
 function make(tag, attributes = {}, ...children) {
@@ -19,9 +19,9 @@ function swatch(colour) {
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 
-function tileAddress(level, column, row) {
+function tileAddress(level, column, row, imagery = DATA.after) {
   const name = `${level}/${column}_${row}`;
-  return TILES.has(name) ? `${DATA.tiles.folder}/${name}.jpg` : null;
+  return imagery.names.has(name) ? `${imagery.folder}/${name}.jpg` : null;
 }
 
 class Shapes {

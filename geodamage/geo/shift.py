@@ -1,0 +1,85 @@
+"""Finding how far an image lies from the earlier one of its pair, by matching their edges."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import cv2
+import numpy as np
+from affine import Affine
+
+from geodamage.geo.box import Box
+from geodamage.geo.resample import CELL
+from geodamage.geo.scene import Scene
+
+# A longer search is first made on coarser pixels.
+SEARCH_PIXELS = 24
+MATCHED_CELLS, TRIED_CELLS = 8, 128
+MIN_SIDE = 48
+# Two halves of the ground must find the same shift, within so many pixels.
+AGREEMENT = 2
+# Rows of like houses match at several shifts. This share of a match is lost at the search's edge.
+FAR_PENALTY = 0.2
+
+
+def measure_shift(pair: Scene, most: float) -> np.ndarray | None:
+    """Pixels right and down that bring the image onto the earlier one; None if nothing matches."""
+    reach = most / pair.grid.resolution
+    factor = math.ceil(reach / SEARCH_PIXELS)
+    grid = replace(
+        pair.grid,
+        transform=pair.grid.transform @ Affine.scale(factor),
+        width=pair.grid.width // factor,
+        height=pair.grid.height // factor,
+    )
+    rough = _match(replace(pair, grid=grid, boundary=None), math.ceil(reach / factor))
+    if rough is None or factor == 1:
+        return rough
+    rest = _match(replace(pair.moved_by_pixels(factor * rough), boundary=None), factor + 2)
+    return factor * rough + (0 if rest is None else rest)
+
+
+def _match(pair: Scene, reach: int) -> np.ndarray | None:
+    shared = pair.extent & pair.before.extent & pair.grid.box
+    reach = min(reach, min(shared.shape) // 4)
+    cells = [cell for cell in shared.split(CELL) if min(cell.shape) >= max(MIN_SIDE, 4 * reach)]
+    tried = (cells[i] for i in np.random.default_rng(0).permutation(len(cells))[:TRIED_CELLS])
+    matched = filter(None, (list(_likeness(pair, cell, reach)) for cell in tried))
+    maps = [each for cell in islice(matched, MATCHED_CELLS) for each in cell]
+    if len(maps) < 2:
+        return None
+    whole, first, second = (_peak(part, reach) for part in (maps, maps[::2], maps[1::2]))
+    return whole if abs(first - second).max() <= AGREEMENT else None
+
+
+def _likeness(pair: Scene, cell: Box, reach: int) -> Iterator[np.ndarray]:
+    """For each quarter of the cell that shows something: the correlation at every shift."""
+    pixels, valid = pair.read(cell)
+    if not valid.any():
+        return
+    after, before = (_edges(rgb, valid) for rgb in np.split(pixels, 2, axis=2))
+    inner = cell.grow(-reach)
+    across, down = inner.width // 2, inner.height // 2
+    for column, row in np.ndindex(2, 2):
+        part = Box(0, 0, across, down).shift(inner.left + column * across, inner.top + row * down)
+        if (pattern := after[part.within(cell)]).any():
+            around = before[part.grow(reach).within(cell)]
+            yield cv2.matchTemplate(around, pattern, cv2.TM_CCOEFF_NORMED)
+
+
+def _edges(rgb: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Edges outlast a change of season, light and sensor. The mask's own are left out."""
+    grey = cv2.GaussianBlur(rgb.mean(2, dtype=np.float32), (0, 0), 1)
+    inside = cv2.erode(valid.view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
+    slope = np.hypot(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)) * inside
+    edges = slope / (cv2.GaussianBlur(slope, (0, 0), 8) + 4)
+    return (edges - float(edges.sum()) / max(1, int(inside.sum()))) * inside
+
+
+def _peak(maps: list[np.ndarray], reach: int) -> np.ndarray:
+    shifts = np.mgrid[-reach : reach + 1, -reach : reach + 1][::-1].reshape(2, -1).T
+    nearness = 1 - FAR_PENALTY * np.hypot(*shifts.T) / max(1, reach)
+    likeness = np.mean(maps, 0)
+    peaks = likeness * (likeness == cv2.dilate(likeness, np.ones((3, 3), np.uint8)))
+    return shifts[(peaks.ravel() * nearness).argmax()]
