@@ -16,6 +16,7 @@ OWN = {
     each.__name__: each
     for each in (
         commands.speed,
+        commands.survey,
         commands.training,
         commands.memory,
         commands.noise,

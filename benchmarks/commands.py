@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.inputs import Inputs, Repeats, megapixels
-from benchmarks.measure import through_api, through_cli
+from benchmarks.measure import through_api, through_cli, through_warm_api
 from geodamage.store.card import read_card
 
 Row = dict[str, Any]
@@ -44,6 +44,17 @@ def speed(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
                 "command": name, "Mpx": round(size), "CLI s": cli.wall, "API s": api.call,
                 "CLI Mpx/s": size / cli.wall, "peak MB": round(cli.peak_mb),
             }  # fmt: skip
+
+
+def survey(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
+    """4 km², which is meant for a GPU."""
+    size, image = megapixels((20, 20)), inputs.image((20, 20))
+    for label, way in (("CLI", through_cli), ("API, after a first call", through_warm_api)):
+        timing = way("predict", image, out / "scores.tif", models=model)
+        yield {
+            "predict": label, "Mpx": round(size), "s": timing.call, "Mpx/s": size / timing.call,
+            "peak MB": round(timing.peak_mb),
+        }  # fmt: skip
 
 
 def training(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:

@@ -16,8 +16,9 @@ API_CALL = """
 import json, sys, time, geodamage
 name, arguments, options = json.loads(sys.argv[1])
 function = getattr(geodamage, name)
-began = time.perf_counter()
-function(*arguments, **options)
+for _ in range(int(sys.argv[2])):
+    began = time.perf_counter()
+    function(*arguments, **options)
 print(json.dumps({"seconds": time.perf_counter() - began}))
 """
 FLAGS = {"models": "--model", "images": "--image"}
@@ -56,11 +57,17 @@ def through_cli(name: str, source: object, output: object, **options: Any) -> Ti
     return measure(sys.executable, "-m", "geodamage", *words, "--json")
 
 
-def through_api(name: str, source: object, output: object, **options: Any) -> Timing:
+def through_api(
+    name: str, source: object, output: object, calls: int = 1, **options: Any
+) -> Timing:
     call = [name, [source], options]
     if output is not None:
         call = [name, [source, output], options | {"overwrite": True}]
-    return measure(sys.executable, "-c", API_CALL, json.dumps(call, default=str))
+    return measure(sys.executable, "-c", API_CALL, json.dumps(call, default=str), calls)
+
+
+def through_warm_api(name: str, source: object, output: object, **options: Any) -> Timing:
+    return through_api(name, source, output, 2, **options)
 
 
 if __name__ == "__main__":

@@ -27,10 +27,25 @@ class ReducedScene:
             width=-(-scene.grid.width // factor),
             height=-(-scene.grid.height // factor),
         )
+        self.held: Pixels | None = None
+
+    @property
+    def whole_bytes(self) -> int:
+        return self.grid.box.area * (self.full.channels + 1)
+
+    def hold(self) -> None:
+        """Decode it all now, and read from memory after."""
+        self.held = self._blank(self.grid.box)
+        for cell in self.grid.box.cells(4 * CELL):
+            paint(self.held, self.grid.box, self._reduce(cell), cell)
 
     def read(self, box: Box) -> Pixels:
-        pixels = np.zeros((*box.shape, self.full.channels), np.uint8), np.zeros(box.shape, bool)
-        for cell in (box & self.grid.box).cells(CELL):
+        pixels, inside = self._blank(box), box & self.grid.box
+        if self.held is not None:
+            for own, whole in zip(pixels, self.held, strict=True):
+                own[inside.within(box)] = whole[inside.within(self.grid.box)]
+            return pixels
+        for cell in inside.cells(CELL):
             key = (self.key, self.factor, cell)
             _kept[key] = _kept.pop(key) if key in _kept else self._reduce(cell)
             paint(pixels, box, _kept[key], cell)
@@ -38,13 +53,16 @@ class ReducedScene:
                 _kept.popitem(last=False)
         return pixels
 
+    def _blank(self, box: Box) -> Pixels:
+        return np.zeros((*box.shape, self.full.channels), np.uint8), np.zeros(box.shape, bool)
+
     def valid(self, box: Box) -> np.ndarray:
         return self.read(box)[1]
 
     def _reduce(self, cell: Box) -> Pixels:
         rgb, valid = self.full.read(Box(*(self.factor * side for side in cell)))
         rgb, seen = (
-            cv2.resize(each, (CELL, CELL), interpolation=cv2.INTER_AREA)
+            cv2.resize(each, cell.shape, interpolation=cv2.INTER_AREA)
             for each in (rgb, valid.view(np.uint8) * np.uint8(255))
         )
         return rgb, seen == 255

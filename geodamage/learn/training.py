@@ -1,6 +1,7 @@
 """One training from start to end: the split, the model, the loop, and the measured card."""
 
 import math
+import multiprocessing
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +9,9 @@ from pathlib import Path
 
 import torch
 
-from geodamage.geo.blocks import thread_count
+from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
+from geodamage.geo.reduced import ReducedScene
 from geodamage.learn.checkpoint import Checkpoint
 from geodamage.learn.losses import Objective, inverse_shares
 from geodamage.learn.model import Model
@@ -39,6 +41,7 @@ class Budget:
 
 
 SAVING_SECONDS = 4
+HELD_BYTES = 2 << 30
 CPU, GPU = Budget(256, 4, 8 << 20, 8 << 20), Budget(512, 16, 64 << 20, 64 << 20)
 
 
@@ -58,8 +61,15 @@ class Data:
     val_scenes: Sequence[LabelledScene]
     resolution: float
 
-    def reduced(self, factor: int) -> "Data":
+    def reduced(self, factor: int, for_workers: bool) -> "Data":
+        """Decoding takes two thirds of a loader's time, so forked ones share what fits."""
         scenes, val = ([s.reduced(factor) for s in each] for each in (self.scenes, self.val_scenes))
+        images = [each.scene for each in scenes if isinstance(each.scene, ReducedScene)]
+        fits = sum(image.whole_bytes for image in images) <= HELD_BYTES
+        if for_workers and fits and multiprocessing.get_start_method() == "fork":
+            list(Workers(thread_count()).map(ReducedScene.hold, images))
+        elif factor == 1:
+            return self
         return Data(scenes, val, self.resolution * factor)
 
 
@@ -85,7 +95,8 @@ def run_training(
     earlier = None if init is None else load_model(init)
     origin = None if earlier is None else earlier.card
     factor = recipe.downsample or choose_downsample(data.scenes, recipe.classes, origin)
-    data = data.reduced(factor)
+    workers = loader_count(team) if limits.workers is None else limits.workers
+    data = data.reduced(factor, for_workers=workers > 0)
     crop = _crop(data, recipe, budget, origin)
     card = new_card(recipe, data.resolution, data.scenes[0].scene.grid.units, crop, origin)
     scenes, cells = _split(data, recipe, crop, budget)
@@ -115,7 +126,6 @@ def run_training(
         f"{len(crops.tiles)} tiles seen at {card.resolution:g} {card.units}, "
         f"and {len(cells)} squares of ground held out."
     )
-    workers = loader_count(team) if limits.workers is None else limits.workers
     trainer.fit(
         crops,
         examples,

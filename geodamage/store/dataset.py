@@ -181,8 +181,6 @@ class LabelledScene:
         return cls(record, scene, tiles, objects, classes, Shapes.of(objects), pixels, dataset)
 
     def reduced(self, factor: int) -> "LabelledScene":
-        if factor == 1:
-            return self
         assert isinstance(self.scene, Scene)
         objects = shapely.transform(self.objects, lambda points: points / factor)
         return replace(

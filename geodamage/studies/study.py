@@ -27,7 +27,7 @@ from geodamage.store.staging import MANIFEST, read_json, staged, write_json
 from geodamage.store.table import csv_bytes
 from geodamage.studies.ground import Ground
 from geodamage.studies.parts import write_dataset, write_images
-from geodamage.studies.scores import Row, score_rows
+from geodamage.studies.scores import MEAN, Row, score_rows
 
 JOB, TABLE, PLOT = "study.json", "results.csv", "results.png"
 
@@ -154,8 +154,9 @@ class Study:
             folder / "damage.gpkg", reference=part / "labels", classes=split.classes
         )
         rows = score_rows(accuracy, split.classes, self.seed)
-        rows[-1]["xview2"] = accuracy.xview2 and accuracy.xview2["score"]
-        return [row | {"xview2": row.get("xview2")} for row in rows]
+        xview2 = accuracy.xview2
+        scores = xview2["level_f1"] | {MEAN: xview2["score"]} if xview2 else {}
+        return [row | {"xview2": scores.get(row["class"])} for row in rows]
 
     def finish(self, rows: list[Row], plot: Callable[[list[Row]], Figure]) -> StudyResult:
         with staged(self.folder / TABLE) as draft:
