@@ -1,8 +1,11 @@
 """Calling a command's function: its log, its result, its errors and its exit code."""
 
 import logging
+import math
 import os
+import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +15,7 @@ import typer
 
 import geodamage
 from geodamage.cli.printing import print_result
-from geodamage.errors import GeodamageError, IncompleteError, InputError, require
+from geodamage.errors import GeodamageError, IncompleteError, require
 
 log = logging.getLogger("geodamage")
 
@@ -51,21 +54,47 @@ def _message(error: Exception) -> str:
 def _parsed(name: str, value: Any) -> Any:
     if name not in PAIR_OPTIONS:
         return value
-    flag, pairs = PAIR_OPTIONS[name], [text.rpartition("=") for text in value]
-    for text, (_, equals, right) in zip(value, pairs, strict=True):
-        require(equals and right.strip(), f"{flag} takes NAME=VALUE, not '{text}'.")
+    flag = PAIR_OPTIONS[name]
+    pairs = [_pair(flag, text) for text in value]
     if name == "groups":
-        return {
-            group.strip(): [right.strip() for left, _, right in pairs if left == group]
-            for group, *_ in pairs
-        }
+        return {group: [right for left, right in pairs if left == group] for group, _ in pairs}
+    meant: dict[str, object] = {}
+    for left, right in pairs:
+        meaning = _score(right) if name == "thresholds" else _spelling(right)
+        require(
+            meant.setdefault(_spelling(left), meaning) == meaning,
+            f"{flag} gives {left} twice, with different values. Keep one.",
+        )
+    return {left: _score(right) if name == "thresholds" else right for left, right in pairs}
+
+
+def _pair(flag: str, text: str) -> tuple[str, str]:
+    left, equals, right = (part.strip() for part in text.rpartition("="))
+    # Polygons with a blank class may be given one.
+    is_named = left or flag == "--class-map"
+    require(equals and is_named and right, f"{flag} takes NAME=VALUE, not '{text}'.")
+    require(
+        not re.search(r".=.*[,;]", left),
+        f"{flag} takes one NAME=VALUE, not '{text}'. Repeat {flag} for each.",
+    )
+    return left, right
+
+
+def _spelling(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+
+
+def _score(text: str) -> float:
     try:
-        return {
-            left.strip(): float(right) if name == "thresholds" else right.strip()
-            for left, _, right in pairs
-        }
+        value = float(text.removesuffix("%"))
     except ValueError:
-        raise InputError(f"{flag} takes CLASS=NUMBER, such as hole=60.") from None
+        value = math.nan
+    require(
+        math.isfinite(value),
+        f"--threshold takes CLASS=NUMBER, such as hole=60 or hole=0.6, and '{text}' is not one.",
+    )
+    # Up to 1, a bare number is a fraction.
+    return value / 100 if text.endswith("%") and value <= 1 else value
 
 
 class _AboveBars(logging.Handler):

@@ -15,6 +15,13 @@ from geodamage.store.card import IMAGENET
 MAX_BYTES = 64 << 20
 
 
+def _whole(value: Any) -> int:
+    """An editor may have written 256 as 256.0, or as text."""
+    if not (number := float(value)).is_integer():
+        raise ValueError(value)
+    return int(number)
+
+
 @dataclass(frozen=True)
 class Definition:
     name: str  # for messages
@@ -35,7 +42,7 @@ class Definition:
         """Each class's value in a label raster, and its name, in the order listed."""
         try:
             found = [
-                (int(each["Value"]), class_name(each["Name"])) for each in self.fields["Classes"]
+                (_whole(each["Value"]), class_name(each["Name"])) for each in self.fields["Classes"]
             ]
         except (KeyError, TypeError, ValueError):
             raise self._unusable("Classes") from None
@@ -48,7 +55,7 @@ class Definition:
         try:
             given = self.fields["MinCellSize"]["spatialReference"]
             if code := given.get("latestWkid") or given.get("wkid"):
-                return parse_crs(f"{'ESRI' if int(code) > 32767 else 'EPSG'}:{code}")
+                return parse_crs(f"{'ESRI' if _whole(code) > 32767 else 'EPSG'}:{_whole(code)}")
             return parse_crs(given["wkt"])
         except (KeyError, TypeError, ValueError, AttributeError, InputError):
             return None
@@ -85,7 +92,7 @@ class Definition:
             options.get("model") if isinstance(options, dict) else None,
         ]
         require(
-            [str(part).lower() for part in kind] == ["mmsegmentation", "mask2former"],
+            [class_name(part) for part in kind] == ["mmsegmentation", "mask2former"],
             f"{self.name} describes "
             f"{' '.join(str(part) for part in kind if part) or 'no trained model'}, "
             "and only MMSegmentation mask2former can be imported. For another type, import its "
@@ -93,21 +100,24 @@ class Definition:
         )
 
     def window(self) -> int:
-        size = self.fields.get("ImageHeight")
-        if (
-            not isinstance(size, int)
-            or size != self.fields.get("ImageWidth")
-            or not 32 <= size <= 4096
-        ):
+        try:
+            size, width = (_whole(self.fields[key]) for key in ("ImageHeight", "ImageWidth"))
+        except (KeyError, TypeError, ValueError):
+            size = width = 0
+        if size != width or not 32 <= size <= 4096:
             raise self._unusable("ImageHeight and ImageWidth")
         return -(-size // 32) * 32
 
     def bands(self) -> list[int]:
         """For each of the network's channels, its band of red, green and blue."""
-        bands = self.fields.get("ExtractBands") or [0, 1, 2]
+        given = self.fields.get("ExtractBands") or [0, 1, 2]
+        try:
+            bands = [_whole(band) for band in given]
+        except (TypeError, ValueError):
+            bands = []
         require(
-            isinstance(bands, list) and sorted(map(repr, bands)) == ["0", "1", "2"],
-            f"{self.name} takes the bands {bands}, and geodamage reads only red, green and blue.",
+            sorted(bands) == [0, 1, 2],
+            f"{self.name} takes the bands {given}, and geodamage reads only red, green and blue.",
         )
         return bands
 

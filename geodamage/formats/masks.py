@@ -34,7 +34,14 @@ Classes = Mapping[int, str]
 def parse_classes(class_map: Mapping[str, str]) -> dict[int, str]:
     """From `3`, `#ff0000` or `255,0,0` to a class. 0 is background unless it is named."""
     require(class_map, "Name the masks' values, as in --class-map 1=decking --class-map 2=hole.")
-    return {0: BACKGROUND} | {_value(str(key)): class_name(name) for key, name in class_map.items()}
+    classes: dict[int, str] = {}
+    for key, name in class_map.items():
+        value = _value(str(key))
+        require(
+            classes.setdefault(value, class_name(name)) == class_name(name),
+            f"--class-map gives {_spelling(value)} twice, with different classes. Keep one.",
+        )
+    return {0: BACKGROUND} | classes
 
 
 def _value(text: str) -> int:
@@ -77,13 +84,21 @@ def paired(classes: Classes, images: Path, masks: Path) -> list[Sample]:
         found = [path for path in found if MASK_ENDING.search(path.stem)]
         pictures = sorted(set(pictures) - set(found))
     require(pictures, f"{images} holds no image.")
-    by_name = {MASK_ENDING.sub("", path.stem).casefold(): path for path in found}
-    by_name |= {path.stem.casefold(): path for path in found}
+    by_name = _by_name(found, lambda stem: MASK_ENDING.sub("", stem)) | _by_name(found, str)
     samples = []
     for image in pictures:
-        mask = by_name.get(image.stem.casefold(), masks / f"{image.stem}_mask.png")
+        mask, *others = by_name.get(class_name(image.stem), [masks / f"{image.stem}_mask.png"])
+        if others:
+            raise InputError(f"{mask} and {others[0]} are both named like {image}. Keep one.")
         samples.append(Sample(image.stem, image, mask, partial(read_mask, mask, classes)))
     return samples
+
+
+def _by_name(files: list[Path], name: Callable[[str], str]) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for file in files:
+        found.setdefault(class_name(name(file.stem)), []).append(file)
+    return found
 
 
 def read_mask(path: Path, classes: Classes, grid: Grid) -> tuple[Grid, Polygons]:

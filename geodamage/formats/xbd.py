@@ -1,6 +1,5 @@
 """xBD: pairs of satellite images, with each building's outline and grade in JSON."""
 
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from affine import Affine
 from geodamage.errors import InputError, require
 from geodamage.formats.labelled import Sample
 from geodamage.geo.crs import metric_crs, parse_crs, reproject_points
-from geodamage.geo.files import RASTER_SUFFIXES, files_in
+from geodamage.geo.files import RASTER_SUFFIXES, beside, files_in, load_json
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import valid_parts
 from geodamage.geo.polygons import Polygons, class_name
@@ -32,6 +31,7 @@ def samples_in(folder: Path) -> list[Sample]:
     samples = []
     for name in (stem.removesuffix(AFTER) for stem in images if stem.endswith(AFTER)):
         labels = folder / "labels" / f"{name}{AFTER}.json"
+        labels, *_ = *beside(labels, ".json"), labels
         before = images.get(name + BEFORE)
         samples.append(Sample(name, images[name + AFTER], labels, partial(_read, labels), before))
     return samples
@@ -40,10 +40,10 @@ def samples_in(folder: Path) -> list[Sample]:
 def _read(path: Path, grid: Grid) -> tuple[Grid, Polygons]:
     require(path.is_file(), f"{path} is missing, so its image has no labels.")
     try:
-        features = json.loads(path.read_bytes())["features"]
+        features = load_json(path)["features"]
         outlines, in_degrees = (_outlines(features[key]) for key in ("xy", "lng_lat"))
         grades = [class_name(f["properties"].get("subtype", UNGRADED)) for f in features["xy"]]
-    except (ValueError, KeyError, TypeError, shapely.errors.ShapelyError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path} is not an xBD label file, or is damaged. ({error!r})") from error
     if len(outlines):
         grid = _fitted(path, grid, outlines, in_degrees)
@@ -61,7 +61,8 @@ def _fitted(path: Path, grid: Grid, in_pixels: np.ndarray, in_degrees: np.ndarra
     """The labels give each vertex twice, which places the image in its UTM zone."""
     pixels, degrees = shapely.get_coordinates(in_pixels), shapely.get_coordinates(in_degrees)
     misfit = f"The outlines of {path} differ between pixels and degrees, so they give no place."
-    require(pixels.shape == degrees.shape and (abs(degrees) <= (180, 90)).all(), misfit)
+    require(len(pixels) == len(degrees) > 0 and np.isfinite(pixels).all(), misfit)
+    require((abs(degrees) <= (180, 90)).all(), misfit)
     lon, lat = degrees[0].tolist()
     crs = metric_crs(parse_crs("EPSG:4326"), lon, lat)
     metres = reproject_points(degrees, "EPSG:4326", crs)

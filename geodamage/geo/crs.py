@@ -13,6 +13,7 @@ from geodamage.errors import InputError, require
 # UTM and national grids stay within this; Web Mercator is 0.67% off even at the equator.
 TRUE_SCALE_TOLERANCE = 0.005
 ZONE_AREA_TOLERANCE = 0.0021  # that of UTM, within a zone
+UTM_SCALE = 0.9996
 # Imagery with no georeference: x runs right and y up, from its top left corner.
 PIXELS_NAME = "Image pixels"
 PIXELS = f'LOCAL_CS["{PIXELS_NAME}",UNIT["pixel",1],AXIS["X",EAST],AXIS["Y",NORTH]]'
@@ -20,9 +21,22 @@ PIXELS = f'LOCAL_CS["{PIXELS_NAME}",UNIT["pixel",1],AXIS["X",EAST],AXIS["Y",NORT
 
 def parse_crs(text: str) -> str:
     try:
-        return pyproj.CRS.from_user_input(text).to_wkt()
+        return unmistakable(pyproj.CRS.from_user_input(text).to_wkt())
     except pyproj.exceptions.CRSError:
         raise InputError(f"'{text}' is not a CRS. Give one such as EPSG:32620.") from None
+
+
+@lru_cache(maxsize=64)
+def unmistakable(wkt: str) -> str:
+    """In vector files, GDAL takes a UTM zone in feet for the zone in metres unless it has an id."""
+    system = _load(wkt)
+    if not system.is_projected or system.axis_info[0].unit_conversion_factor == 1:
+        return wkt
+    parts = system.to_json_dict()
+    values = [each["value"] for each in parts.get("conversion", {}).get("parameters", [])]
+    if "id" in parts or UTM_SCALE not in values:
+        return wkt
+    return pyproj.CRS(parts | {"id": {"authority": "geodamage", "code": 100_000}}).to_wkt()
 
 
 @lru_cache(maxsize=64)
@@ -76,6 +90,22 @@ def reproject(geometries: np.ndarray, source: str, target: str) -> np.ndarray:
     if same_crs(source, target):
         return geometries
     return shapely.transform(geometries, lambda points: reproject_points(points, source, target))
+
+
+def reproject_or_empty(geometries: np.ndarray, source: str, target: str) -> np.ndarray:
+    """A geometry that has no place in the target, such as metres taken for degrees, is empty."""
+    if same_crs(source, target):
+        return geometries
+    points, owner = shapely.get_coordinates(geometries, return_index=True)
+    moved = reproject_points(points, source, target)
+    lost = np.unique(owner[~np.isfinite(moved).all(1)])
+    kept = geometries.copy()
+    kept[lost] = shapely.Polygon()
+    return shapely.set_coordinates(kept, moved[~np.isin(owner, lost)])
+
+
+def fits_crs(points: np.ndarray, crs: str) -> bool:
+    return is_pixels(crs) or bool((abs(to_degrees(points, crs)) <= (360, 90)).all())
 
 
 def to_degrees(points: np.ndarray, crs: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A layer's features with all their fields, kept exactly as the file has them."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,12 +12,15 @@ import pyogrio
 import shapely
 
 from geodamage.errors import InputError
-from geodamage.geo.crs import reproject
+from geodamage.geo.crs import reproject, reproject_or_empty
 from geodamage.geo.layer import Layer, valid_parts
 from geodamage.geo.layer_list import reading
+from geodamage.geo.polygons import class_name
 
 # GDAL counts a time's offset in quarter hours from this; 0 is "unknown".
 UTC = 100
+# SQL's 'text', which is passed over, and its "name".
+QUOTED = re.compile(r"""'[^']*'|"((?:[^"]|"")+)\"""")
 
 
 @dataclass(frozen=True)
@@ -64,18 +68,28 @@ class Features:
 
     def field(self, *names: str) -> str | None:
         """The field with one of these names, in any letter case."""
-        own = {name.strip().casefold(): name for name in self.fields}
-        return next((own[key] for name in names if (key := name.strip().casefold()) in own), None)
+        own = {class_name(name): name for name in self.fields}
+        return next((own[key] for name in names if (key := class_name(name)) in own), None)
 
     def polygons(self, crs: str) -> np.ndarray:
         """One valid polygon or multipolygon for each feature; empty if it has none."""
-        parts, feature = valid_parts(reproject(self.geometries, self.crs, crs))
+        parts, feature = valid_parts(reproject_or_empty(self.geometries, self.crs, crs))
         found = np.full(len(self), shapely.Polygon(), object)
         found[feature] = parts
         starts = np.flatnonzero(np.diff(feature, prepend=-1, append=-1))
         for first, past in np.column_stack([starts[:-1], starts[1:]])[np.diff(starts) > 1]:
             found[feature[first]] = shapely.union_all(parts[first:past])
         return found
+
+    def as_polygons(self) -> "Features":
+        """For a format that holds nothing else. Valid polygons stay exactly as they are."""
+        kinds = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
+        odd = ~(
+            np.isin(shapely.get_type_id(self.geometries), kinds) & shapely.is_valid(self.geometries)
+        )
+        geometries = self.geometries.copy()
+        geometries[odd] = self[odd].polygons(self.crs)
+        return replace(self, geometries=geometries)
 
 
 def read_features(layer: Layer, **filters: Any) -> Features:
@@ -136,6 +150,7 @@ def _text(value: Any) -> str | None:
 
 def ids_where(layer: Layer, where: str, **filters: Any) -> np.ndarray:
     try:
+        _require_quoted_fields(layer, where)
         with reading(layer.path):
             return pyogrio.raw.read(
                 layer.address, layer.name, where=where, return_fids=True, **filters
@@ -145,6 +160,14 @@ def ids_where(layer: Layer, where: str, **filters: Any) -> np.ndarray:
             f"--where {where} does not fit {layer}. Its fields: {', '.join(layer.info['fields'])}. "
             "Write SQL, with text in single quotes: \"use = 'home'\"."
         ) from error
+
+
+def _require_quoted_fields(layer: Layer, where: str) -> None:
+    """In a GeoPackage, a misspelt field in double quotes would pass for text."""
+    own = (*layer.info["fields"], layer.info["fid_column"] or "fid", layer.info["geometry_name"])
+    for name in QUOTED.findall(where):
+        if name and name.replace('""', '"').casefold() not in map(str.casefold, own):
+            raise ValueError(name)
 
 
 def joined(parts: Sequence[Features]) -> Features:

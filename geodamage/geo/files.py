@@ -47,6 +47,26 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in visible if path.suffix.lower() in suffixes)
 
 
+def beside(path: PathLike, *suffixes: str) -> list[Path]:
+    """The files that differ from this one by such an ending, in small or capital letters."""
+    spellings = ([Path(path).with_suffix(s) for s in (x.lower(), x.upper())] for x in suffixes)
+    return [file for each in spellings if (file := next(filter(Path.is_file, each), None))]
+
+
+def load_json(path: PathLike) -> Any:
+    """A key with two values is a ValueError, where `json` would keep the last."""
+    return json.loads(Path(path).read_bytes(), object_pairs_hook=each_once)
+
+
+def each_once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and found[key] != value:
+            raise ValueError(f"{key} has two values")
+        found[key] = value
+    return found
+
+
 def raster_name(path: str) -> str:
     """An image's name in every later step."""
     return (

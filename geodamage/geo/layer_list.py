@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +13,14 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError, GeometryError
+from pyogrio.util import vsi_path
 
-from geodamage.errors import InputError
+from geodamage.errors import InputError, require
 from geodamage.geo.files import stamp
 
 GEODATABASE_TAGS, RASTER = "geodamage_tags", "fras_ras_"
+# A larger file was not typed by hand, and is not worth parsing twice.
+HAND_WRITTEN_BYTES = 1 << 20
 
 
 class Listed(NamedTuple):
@@ -38,7 +41,25 @@ def reading(path: str) -> Iterator[None]:
 
 def list_layers(path: str) -> list[Listed]:
     with reading(path):
-        return [layer for address in _addresses(path) for layer in _layers_at(address)]
+        layers = [layer for address in _addresses(path) for layer in _layers_at(address)]
+    _require_whole_geojson(Path(path))
+    return layers
+
+
+def _require_whole_geojson(file: Path) -> None:
+    """GDAL skips, with no warning, a feature whose type is missing or is not exactly Feature."""
+    is_geojson = file.suffix.lower() in (".geojson", ".json") and file.is_file()
+    if not is_geojson or file.stat().st_size > HAND_WRITTEN_BYTES:
+        return
+    with suppress(ValueError, KeyError, TypeError, AttributeError):  # GDAL has judged the rest
+        content = json.loads(file.read_bytes())
+        features = content["features"] if content["type"] == "FeatureCollection" else []
+        for number, feature in enumerate(features, 1):
+            require(
+                feature.get("type") == "Feature",
+                f"Feature {number} of {file} has the type {json.dumps(feature.get('type'))}, "
+                'which in GeoJSON must be "Feature".',
+            )
 
 
 def geodatabase_tables(address: str) -> dict[str, tuple[int, str]]:
@@ -83,6 +104,11 @@ def _addresses(path: str) -> list[str]:
 
 
 def _layers_at(address: str) -> list[Listed]:
+    require(
+        vsi_path(address).endswith(address),
+        f"{address} has ! or ; in its path, which the vector library takes for a separator. "
+        "Rename it.",
+    )
     try:
         return [Listed(name, kind, address) for name, kind in pyogrio.list_layers(address)]
     except GeometryError:

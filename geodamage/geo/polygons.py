@@ -1,5 +1,6 @@
 """Clean polygons with their classes."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,8 +17,10 @@ IGNORE = "ignore"
 def class_name(value: object) -> str:
     """One spelling for `Decking`, `decking ` and `DECKING`, and for 1 and 1.0."""
     if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else f"{value:g}"
-    return "" if value is None else " ".join(str(value).split()).casefold()
+        # Whole numbers come as floats from a field with nulls, and keep all their digits.
+        return "" if np.isnan(value) else format(value, ".0f" if value.is_integer() else "g")
+    text = "" if value is None else unicodedata.normalize("NFC", str(value))
+    return " ".join(text.split()).casefold()
 
 
 @dataclass(frozen=True)

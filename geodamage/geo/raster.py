@@ -13,14 +13,14 @@ from pathlib import Path
 
 import cv2
 import rasterio
-from affine import Affine
+from affine import Affine, loadsw
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from geodamage.errors import InputError
+from geodamage.errors import InputError, require
 from geodamage.geo.box import Box
-from geodamage.geo.crs import PIXELS, is_on_earth, is_pixels, parse_crs, to_degrees
-from geodamage.geo.files import IN_GEODATABASE, digest, raster_name, stamp
+from geodamage.geo.crs import PIXELS, fits_crs, is_on_earth, is_pixels, parse_crs, unmistakable
+from geodamage.geo.files import IN_GEODATABASE, beside, digest, raster_name, stamp
 from geodamage.geo.grid import Grid
 
 MAX_IDLE_HANDLES = 96
@@ -150,28 +150,60 @@ def _item_size(dataset: DatasetReader) -> int:
     return {"uint8": 1, "uint16": 2, "int16": 2}.get(dataset.dtypes[0], 4)
 
 
-def _projection_files(path: str) -> list[Path]:
+def _crs_of(path: str, dataset: DatasetReader) -> str | None:
     """GDAL reads an image's world file, but not the .prj that users keep beside it."""
-    return [file for file in [Path(path).with_suffix(".prj")] if file.is_file()]
+    if dataset.crs:
+        return unmistakable(dataset.crs.to_wkt(version="WKT2_2019"))
+    for file in beside(path, ".prj"):
+        try:
+            return parse_crs(file.read_text("utf-8-sig", "replace"))
+        except InputError:
+            raise InputError(
+                f"{file} holds no CRS. It takes WKT or a code such as EPSG:32620, in UTF-8."
+            ) from None
+    return None
+
+
+def _transform_of(path: str, dataset: DatasetReader) -> Affine:
+    """GDAL passes over a world file that it cannot parse, and reads 670,000.5 as 670."""
+    suffix = Path(path).suffix
+    for file in beside(path, f".{suffix[1:2]}{suffix[-1:]}w", f".{suffix[1:]}w", ".wld"):
+        if dataset.transform.is_identity:
+            return _world_file(file)
+        if file.name in (Path(each).name for each in dataset.files):
+            _world_file(file)  # only to check it: an .aux.xml may outrank it
+    return dataset.transform
+
+
+def _world_file(file: Path) -> Affine:
+    text = file.read_text("utf-8-sig", "replace")
+    numbers = (text if "." in text else text.replace(",", ".")).split()[:6]
+    try:
+        return loadsw(" ".join(numbers))
+    except ValueError as error:
+        raise InputError(
+            f"{file} is not a world file: six plain numbers, one a line, in UTF-8. ({error})"
+        ) from error
 
 
 def _grid_of(path: str, dataset: DatasetReader, assume: str | None) -> Grid:
-    crs = dataset.crs.to_wkt(version="WKT2_2019") if dataset.crs else None
-    if crs is None and (beside := _projection_files(path)):
-        crs = parse_crs(beside[0].read_text(encoding="utf-8-sig"))
+    crs = _crs_of(path, dataset)
     if crs and is_pixels(crs):
         return Grid(PIXELS, dataset.transform, dataset.width, dataset.height)
     crs = crs if crs and is_on_earth(crs) else assume
-    if assume and (crs == PIXELS or dataset.transform.is_identity):
+    transform = dataset.transform if crs in (None, PIXELS) else _transform_of(path, dataset)
+    if assume and (crs == PIXELS or transform.is_identity):
         return Grid(PIXELS, Affine.scale(1, -1), dataset.width, dataset.height)
     if crs is None:
         raise InputError(
             f"{path} has no CRS, so its place and scale are unknown. "
             "Assign one, for example with: rio edit-info --crs EPSG:32620 FILE"
         )
-    if dataset.transform.is_identity or dataset.transform.is_degenerate:
+    if transform.is_identity or transform.is_degenerate:
         raise InputError(f"{path} has no geotransform. Export it as an orthomosaic, or warp it.")
-    grid = Grid(crs, dataset.transform, dataset.width, dataset.height)
-    if not (abs(to_degrees(grid.to_world(grid.box.corners), crs)) <= (360, 90)).all():
-        raise InputError(f"{path} has coordinates that do not fit its CRS. Assign the right CRS.")
+    grid = Grid(crs, transform, dataset.width, dataset.height)
+    require(
+        fits_crs(grid.to_world(grid.box.corners), crs),
+        f"{path} has coordinates that do not fit its CRS. Assign the right CRS.",
+    )
     return grid

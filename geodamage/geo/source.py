@@ -106,6 +106,7 @@ _decoded_tile = lru_cache(maxsize=64)(Source.decode)
 def _colour_bands(
     path: str, dataset: DatasetReader, asked: Sequence[int] | None
 ) -> tuple[int, ...]:
+    require("complex" not in dataset.dtypes[0], f"{path} holds complex numbers, not RGB.")
     if asked:
         require(
             len(asked) == 3 and set(asked) <= set(dataset.indexes),

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from geodamage.errors import InputError, require
-from geodamage.geo.files import PathLike, files_in, stamp
+from geodamage.geo.files import PathLike, beside, files_in, stamp
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import ClassRule, Layer, list_some, polygon_layers
 from geodamage.geo.polygons import Polygons, describe_extent, search_bounds
@@ -26,6 +26,13 @@ def _exact_key(name: str) -> str:
 def _loose_key(name: str) -> str:
     """Geodatabases store `2017-x y` as `_2017_x_y`."""
     return re.sub(r"\W", "_", _exact_key(name)).strip("_")
+
+
+def split_layer(source: str) -> tuple[str, str | None]:
+    """The file and layer of `FILE:LAYER`; of anything else, itself and None."""
+    path, _, layer = source.rpartition(":")
+    is_layer = path and not Path(source).exists() and Path(path).exists()
+    return (path, layer) if is_layer else (source, None)
 
 
 @dataclass
@@ -46,9 +53,7 @@ class VectorSource:
         cls, source: PathLike, rule: ClassRule | None = None, prefer: str | None = None
     ) -> "VectorSource":
         """`prefer` names the layer to take from a file that has several."""
-        path, wanted = str(source), None
-        if not Path(path).exists() and Path(path.rpartition(":")[0] or path).exists():
-            path, _, wanted = path.rpartition(":")
+        path, wanted = split_layer(str(source))
         require(Path(path).exists() or path.startswith("/vsi"), f"{path} does not exist.")
         in_folder = Path(path).is_dir() and Path(path).suffix.lower() != ".gdb"
         files = map(str, files_in(Path(path), SUFFIXES)) if in_folder else [path]
@@ -71,9 +76,8 @@ class VectorSource:
     @property
     def files(self) -> list[str]:
         paths = sorted({layer.path for layer in self.layers})
-        parts = [
-            Path(p).with_suffix(s) for p in paths if p.endswith(".shp") for s in SHAPEFILE_PARTS
-        ]
+        shapefiles = (path for path in paths if path.lower().endswith(".shp"))
+        parts = [part for path in shapefiles for part in beside(path, *SHAPEFILE_PARTS)]
         # Edits that QGIS has saved to an open GeoPackage are still in its log.
         logs = [Path(f"{path}-wal") for path in paths]
         return paths + [str(file) for file in parts + logs if file.exists() and file.stat().st_size]

@@ -1,7 +1,7 @@
 """`assess`: damage polygons and footprints into a repair list."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from geodamage.store.assessment import (
     read_summary,
     write_assessment,
 )
+from geodamage.store.geodatabase import is_geodatabase
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import refuse_inputs
 
@@ -102,6 +103,9 @@ def write_assessed(
             log.warning(f"{package} had a review applied. With no --review, it no longer has.")
     survey = files.read()
     assessment = job.assessed(survey, Roles.of(survey.classes, **roles))
+    if is_geodatabase(output):
+        polygons = {name: each.as_polygons() for name, each in assessment.layers.items()}
+        assessment = replace(assessment, layers=polygons)
     write_assessment(assessment, package, tables, made, overwrite, spare_edited=any_settings)
     return _result(output, "written", assessment.summary, tables)
 

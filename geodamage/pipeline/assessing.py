@@ -11,7 +11,7 @@ from geodamage.errors import require
 from geodamage.geo.crs import is_pixels, reproject
 from geodamage.geo.features import Column, Features, ids_where
 from geodamage.geo.files import PathLike
-from geodamage.geo.polygons import IGNORE
+from geodamage.geo.polygons import IGNORE, class_name
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.footprints import read_footprints, read_near
 from geodamage.pipeline.survey import Survey
@@ -70,7 +70,7 @@ class Assessing:
             require(layer.has_crs or not layer.info["features"], f"{layer} has no CRS. Assign one.")
         names = dict.fromkeys(name for layer in layers for name in layer.info["fields"])
         require(
-            population is None or population.casefold() in map(str.casefold, names),
+            population is None or class_name(population) in map(class_name, names),
             f"No field is named {population}. The fields: {', '.join(names) or 'none'}.",
         )
         for layer in footprints.layers if where else ():

@@ -104,7 +104,8 @@ class Importer:
             settings.pop("resolution", None)
         else:  # which tile then works at
             settings.setdefault("resolution", float(f"{grid.resolution:.2g}"))
-        made = Provenance.of(self.command, image, inputs, settings, stamp(*inputs))
+        # The scene's stamp also follows a world file, a .prj and a mask beside the image.
+        made = Provenance.of(self.command, image, inputs, settings, [stamp(*inputs), scene.stamp])
         written = [
             self._write_labels(folder / "labels" / f"{sample.name}.gpkg", grid, labels, made),
             self._write_image(image, scene, grid, made),

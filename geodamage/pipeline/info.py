@@ -8,14 +8,15 @@ from typing import Any
 from geodamage import defaults
 from geodamage.errors import InputError, require
 from geodamage.geo.box import Box
-from geodamage.geo.crs import crs_name
+from geodamage.geo.crs import crs_name, fits_crs
 from geodamage.geo.files import RASTER_SUFFIXES, PathLike, files_in
 from geodamage.geo.grid import known
 from geodamage.geo.layer import CLASS_FIELDS, ClassRule
-from geodamage.geo.polygons import class_name
+from geodamage.geo.polygons import class_name, describe_extent
 from geodamage.geo.raster import open_raster, raster_session
 from geodamage.geo.scene import Scene
-from geodamage.geo.vectors import SUFFIXES, VectorSource
+from geodamage.geo.vectors import SUFFIXES, VectorSource, split_layer
+from geodamage.pipeline.batch import find_images
 from geodamage.store.assessment import read_summary
 from geodamage.store.card import read_card
 from geodamage.store.damage import damage_totals, is_damage_file, read_coverage
@@ -44,12 +45,14 @@ def info(path: PathLike) -> Facts:
 
 def _describe(path: str) -> Facts:
     file, suffix = Path(path), Path(path).suffix.lower()
+    if split_layer(path)[1] is not None:
+        return _vectors(path)
     require(file.exists() or path.startswith("/vsi") or "://" in path, f"{path} does not exist.")
     if Dataset.find(file.parent if file.name == MANIFEST else file):
         return _dataset(Dataset.open(path))
     if suffix == ".safetensors":
         return _model(path)
-    if suffix in SUFFIXES and file.name != MANIFEST:
+    if suffix in (*SUFFIXES, ".csv") and file.name != MANIFEST:
         if summary := read_summary(path):
             return {"kind": "assessment"} | {
                 k: summary[k] for k in ("states", "totals", "settings")
@@ -67,6 +70,11 @@ def _folder(folder: Path) -> Facts:
         try:
             contents.append(info(file))
             problems += contents[-1]["problems"]
+        except InputError as error:
+            problems.append(str(error))
+    if images := files_in(folder, RASTER_SUFFIXES):
+        try:
+            find_images(images)  # refuses two of one name
         except InputError as error:
             problems.append(str(error))
     require(contents or problems, f"{folder} holds nothing that geodamage reads.")
@@ -221,6 +229,11 @@ def _vectors(path: str) -> Facts:
         )
         if not placed:
             problems.append(f"{layer} has no CRS. Assign one.")
+        elif len(polygons) and not fits_crs(corners := polygons.bounds.reshape(-1, 2), layer.crs):
+            problems.append(
+                f"{layer} spans {describe_extent(corners)}, which does not fit "
+                f"{crs_name(layer.crs)}. Assign the right CRS."
+            )
         if not has_classes:
             problems.append(
                 f"{layer} has no class field: as labels it needs --class-field or --class."

@@ -16,12 +16,13 @@ from geodamage.geo.crs import if_pixels
 from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.mosaic import fill_gaps
-from geodamage.geo.polygons import Polygons
+from geodamage.geo.polygons import Polygons, extents_message
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.batch import Image, find_images
+from geodamage.progress import log
 from geodamage.store.damage import is_damage_file, read_coverage
 from geodamage.store.geopackage import require_suffix
 from geodamage.store.provenance import exists_error
@@ -30,6 +31,7 @@ from geodamage.store.styles import Colour, class_colours
 
 PICTURE_PIXELS = 1600
 MAX_IMAGES = 9
+UNCLASSED = "damage"
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def preview(
     require_suffix(path, ".png", ".jpg")
     if path.exists() and not overwrite:
         raise exists_error(path, "would be replaced")
-    ours = VectorSource.open(damage, ClassRule(class_field, prefers_usual_field=True))
+    rule = ClassRule(class_field, only_class=UNCLASSED, prefers_usual_field=True)
+    ours = VectorSource.open(damage, rule)
     theirs = None if reference is None else VectorSource.open(reference)
     found = find_images(images, mosaic) if images else _source_images(ours)
     require(
@@ -71,14 +74,14 @@ def preview(
             )
             for image in found
         ]
-        layers = [ours.for_image(scene.name, scene.grid).on(scene.grid) for scene in scenes]
+        layers = _on_scenes(ours, scenes)
+        truths = _on_scenes(theirs, scenes) if theirs else [None] * len(scenes)
         colours = class_colours(sorted({name for layer in layers for name in layer.names}))
         rows = math.ceil(len(found) / columns)
         aspect = min(2, max(scene.grid.height / scene.grid.width for scene in scenes))
         figure = Figure((10, 10 * aspect * rows / columns + 0.4 * rows + 0.4), layout="constrained")
-        for index, (scene, layer) in enumerate(zip(scenes, layers, strict=True), 1):
-            outlines = theirs.for_image(scene.name, scene.grid).on(scene.grid) if theirs else None
-            axes = figure.add_subplot(rows, columns, index)
+        for index, (scene, layer, outlines) in enumerate(zip(scenes, layers, truths, strict=True)):
+            axes = figure.add_subplot(rows, columns, index + 1)
             axes.imshow(_overlay(scene, layer, colours, outlines))
             axes.set_title(scene.name, parse_math=False)
             axes.set_axis_off()
@@ -93,10 +96,23 @@ def preview(
     return PreviewResult(str(path), [scene.name for scene in scenes])
 
 
+def _on_scenes(source: VectorSource, scenes: list[Scene]) -> list[Polygons]:
+    """A picture with nothing drawn would pass for one of undamaged ground, so a miss is told."""
+    layers = [source.for_image(scene.name, scene.grid) for scene in scenes]
+    placed = [layer.on(scene.grid) for layer, scene in zip(layers, scenes, strict=True)]
+    if not (source.is_shared and any(map(len, placed))) and not _is_own(source):
+        for scene, layer, near in zip(scenes, layers, placed, strict=True):
+            if len(layer) and not len(near):
+                log.warning(extents_message(layer, scene.name, scene.grid))
+    return placed
+
+
+def _is_own(source: VectorSource) -> bool:
+    return not source.in_folder and is_damage_file(source.path)
+
+
 def _source_images(damage: VectorSource) -> list[Image]:
-    coverages = (
-        read_coverage(damage.path) if not damage.in_folder and is_damage_file(damage.path) else []
-    )
+    coverages = read_coverage(damage.path) if _is_own(damage) else []
     if not coverages or not all(coverage.sources for coverage in coverages):
         raise InputError(f"{damage.path} does not name its imagery. Pass it with --image.")
     sources = {coverage.image: coverage.sources for coverage in coverages}
@@ -112,11 +128,15 @@ def _overlay(
 ) -> np.ndarray:
     whole = scene.grid.box
     picture, cells = np.empty((*whole.shape, 3), np.uint8), list(whole.split(512))
+    is_blank = True
     for cell, (rgb, valid) in zip(
         cells, Workers(thread_count()).map(scene.read, cells), strict=True
     ):
         fill_gaps(rgb, valid, (255, 255, 255))
         picture[cell.within(whole)] = rgb
+        is_blank &= not valid.any()
+    if is_blank:
+        raise scene.no_pixels_error()
     for name, colour in colours.items():
         polygons = layer.of_class(name).geometries
         inside = Shapes.of(polygons).mask(whole)

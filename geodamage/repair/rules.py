@@ -19,7 +19,7 @@ Settings = Mapping[str, float]
 
 
 def read_settings(given: Mapping[str, float | str] | None) -> dict[str, float]:
-    settings = dict(defaults.ASSESSMENT)
+    settings, chosen = dict(defaults.ASSESSMENT), dict[str, float]()
     for key, text in (given or {}).items():
         name = key.strip().lower().replace("-", "_")
         require(name in settings, f"--set knows no {key}. It takes: {', '.join(settings)}.")
@@ -29,6 +29,10 @@ def read_settings(given: Mapping[str, float | str] | None) -> dict[str, float]:
             raise InputError(f"--set {key} takes a number such as 2.5, not '{text}'.") from None
         highest = 100 if name.endswith("_pct") else 10_000
         require(0 <= value <= highest, f"--set {key} must be from 0 to {highest}.")
+        require(
+            chosen.setdefault(name, value) == value,
+            f"--set gives {name} twice, with different values. Keep one.",
+        )
     require(settings["panel_m2"] > 0, "--set panel_m2 must be above 0.")
     require(settings["offset_m"] <= 100, "--set offset_m must be at most 100.")
     require(
@@ -58,6 +62,8 @@ class Roles:
         holes: Sequence[str],
         grades: Sequence[str],
     ) -> "Roles":
+        if not present:  # an empty layer made elsewhere: no damage, of whatever class
+            return cls([], [], [])
         only, holes, grades = ([*dict.fromkeys(map(class_name, x))] for x in (only, holes, grades))
         for option, names in (("--class", only), ("--hole-class", holes), ("--grade", grades)):
             if strangers := [name for name in names if name not in present]:
@@ -66,7 +72,7 @@ class Roles:
                 )
         classes = grades or only or [name for name in present if name not in OUTLINES]
         require(
-            classes or not present,
+            classes,
             f"The only class is {', '.join(present)}, which is not damage. "
             "Give these polygons as --buildings.",
         )

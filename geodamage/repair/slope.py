@@ -17,6 +17,7 @@ from geodamage.geo.shapes import Shapes
 STEP, COARSEST = 0.25, 2.0
 RIM, AROUND = 0.3, 2.0  # a hole's rim is not intact; the roof this far around it is its slope
 BELOW_EAVES = 1.0
+COARSEST_HEIGHT = 0.1
 WALL_DEGREES = 65
 MIN_PIXELS = 6
 
@@ -40,7 +41,13 @@ class Surface:
                 f"{path} has {raster.grid.resolution:.3g} m pixels, and a roof's slope needs "
                 f"{COARSEST:g} m or finer. Use --pitch.",
             )
-            return cls(raster, unit * dataset.scales[0])
+            scale = unit * dataset.scales[0]
+            require(
+                "int" not in dataset.dtypes[0] or abs(scale) <= COARSEST_HEIGHT,
+                f"{path} holds whole numbers in steps of {scale:.3g} m, in which a roof reads as "
+                "flat. Export it as floats, set its scale, or use --pitch.",
+            )
+            return cls(raster, scale)
 
     def stretch(self, roof: shapely.Geometry, damage: np.ndarray) -> tuple[float, np.ndarray]:
         """Sloped area over mapped area, of a roof and of its damage, both in the DSM's pixels.

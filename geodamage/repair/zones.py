@@ -147,13 +147,18 @@ def shared_people(
     }
 
 
+def _seen_area(ground: Ground, zones: np.ndarray, crs: str) -> np.ndarray:
+    """At the scale of the ground that was seen: a zone may reach far beyond the CRS's own."""
+    piece, zone, area = shared_areas(ground.pieces, zones)
+    return np.bincount(zone, area * area_scale(crs, ground.pieces)[piece], len(zones))
+
+
 def zone_fields(
     sums: Fields, outlines: np.ndarray, grounds: Sequence[Ground], crs: str, roles: Roles
 ) -> Fields:
     """The totals with their densities."""
-    seen = [shared_areas(ground.pieces, outlines) for ground in grounds]
-    area = np.min([np.bincount(s.second, s.area, len(outlines)) for s in seen], 0)
-    km2, damaged = area * area_scale(crs, outlines) / 1e6, sums["damaged"].values
+    km2 = np.min([_seen_area(ground, outlines, crs) for ground in grounds], 0) / 1e6
+    damaged = sums["damaged"].values
     ratios = {
         "damaged_pct": (100 * damaged, sums["buildings"].values - _unknown(sums)),
         "damaged_per_km2": (damaged, km2),

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from geodamage.geo.crs import reproject
+from geodamage.errors import require
+from geodamage.geo.crs import crs_name, reproject_or_empty
 from geodamage.geo.features import read_features
 from geodamage.geo.files import digest
 from geodamage.geo.layer import ClassRule, Layer
-from geodamage.geo.polygons import IGNORE
+from geodamage.geo.polygons import IGNORE, describe_extent
 from geodamage.progress import log
 from geodamage.store.geopackage import unedited
 from geodamage.store.provenance import TAG, Provenance
@@ -53,12 +54,12 @@ class Detections:
             shape = shapely.to_wkb(shapely.normalize(geometries[row]), byte_order=1)
             ids[row] = hashlib.sha256(classes[row].encode() + shape).hexdigest()[:16]
         found = cls(
-            reproject(geometries, layer.crs, crs), classes, ids, column("image", image),
+            _placed(layer, geometries, crs), classes, ids, column("image", image),
             column("confidence", np.nan).astype(float), np.full(len(ids), "", object),
         )  # fmt: skip
         if (empty := shapely.is_empty(geometries)).any():
             log.warning(f"{layer}: dropped {empty.sum()} features that are null or not polygons.")
-        return found[~empty]
+        return found[~shapely.is_empty(found.geometries)]
 
     @classmethod
     def joined(cls, parts: Sequence["Detections"]) -> "Detections":
@@ -91,6 +92,16 @@ class Detections:
         return digest(
             [" ".join(self.ids), " ".join(self.classes), hashlib.sha256(sizes).hexdigest()]
         )
+
+
+def _placed(layer: Layer, geometries: np.ndarray, crs: str) -> np.ndarray:
+    placed = reproject_or_empty(geometries, layer.crs, crs)
+    if (lost := shapely.is_empty(placed) & ~shapely.is_empty(geometries)).any():
+        extent = describe_extent(shapely.get_coordinates(geometries[lost]))
+        cause = f"{lost.sum()} features at {extent} in {crs_name(layer.crs)}, far from the imagery"
+        require(not shapely.is_empty(placed).all(), f"{layer} has only {cause}. Check its CRS.")
+        log.warning(f"{layer}: dropped {cause}.")
+    return placed
 
 
 def fingerprint(layer: Layer) -> str:

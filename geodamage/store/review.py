@@ -1,13 +1,13 @@
 """A person's decisions on damage polygons, as the report saves them."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from geodamage.errors import InputError, require
-from geodamage.geo.files import PathLike
+from geodamage.geo.files import PathLike, each_once, load_json
+from geodamage.geo.polygons import class_name
 from geodamage.progress import log
 from geodamage.store.provenance import require_format
 
@@ -26,11 +26,11 @@ class Review:
     def open(cls, path: PathLike) -> "Review":
         require(Path(path).is_file(), f"{path} does not exist.")
         try:
-            content = json.loads(Path(path).read_bytes(), object_pairs_hook=_each_once)
-            require_format(path, content.get("format_version", 1), FORMAT_VERSION)
-            decisions = {k.strip(): v.strip().lower() for k, v in content["decisions"].items()}
-            classes = {**content.get("classes", {})}
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            content = load_json(path)
+            require_format(path, int(content.get("format_version", 1)), FORMAT_VERSION)
+            decisions = _by_id(content["decisions"])
+            classes = _by_id(content.get("classes", {}))
+        except (ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
             raise InputError(
                 f"{path} is not a file of decisions as the report saves them. ({error!r})"
             ) from error
@@ -59,8 +59,5 @@ class Review:
         return np.where(void, "", decided)
 
 
-def _each_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    found = dict(pairs)
-    if twice := [key for key, value in pairs if found[key] != value]:
-        raise ValueError(f"{twice[0]} has two values")
-    return found
+def _by_id(values: dict[str, object]) -> dict[str, str]:
+    return each_once((key.strip(), class_name(value)) for key, value in values.items())
