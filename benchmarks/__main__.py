@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import commands, deciding, feeding, networks, rivals
+from benchmarks import commands, deciding, feeding, networks, rivals, tour
 from benchmarks.inputs import Inputs
 from geodamage.geo.blocks import thread_count
 
@@ -64,7 +64,16 @@ def main() -> None:
     parser.add_argument(
         "--peers", type=Path, default="build/peers", help="installed here if missing"
     )
+    parser.add_argument(
+        "--xbd",
+        type=Path,
+        help="a split of xBD: time every command on it, with a --model for pairs",
+    )
     args = parser.parse_args()
+    if args.xbd:
+        shutil.rmtree(args.work / "tour", ignore_errors=True)
+        print_table(tour.tour(args.xbd, args.model, args.work / "tour"))
+        return
     if unknown := set(args.suites) - set(OWN | PEERS):
         parser.error(f"no such suite: {', '.join(unknown)}")
 

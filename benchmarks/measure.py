@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 API_CALL = """
 import json, sys, time, geodamage
 name, arguments, options = json.loads(sys.argv[1])
-function = getattr(geodamage, name)
+function = getattr(geodamage, name.replace(" ", "_").replace("-", "_"))
 for _ in range(int(sys.argv[2])):
     began = time.perf_counter()
     function(*arguments, **options)
@@ -50,10 +50,12 @@ def best_of(count: int, timed: Callable[[], Timing]) -> Timing:
 
 
 def through_cli(name: str, source: object, output: object, **options: Any) -> Timing:
-    words = [name, source] if output is None else [name, source, "-o", output, "--overwrite"]
+    words = [*name.split(), source, *([] if output is None else ["-o", output, "--overwrite"])]
     for key, value in options.items():
         flag = FLAGS.get(key, "--" + key.replace("_", "-"))
-        words += [flag.replace("--", "--no-")] if value is False else [flag, value]
+        values = map("=".join, value.items()) if isinstance(value, dict) else [value]
+        for each in values:
+            words += [flag.replace("--", "--no-")] if each is False else [flag, each]
     return measure(sys.executable, "-m", "geodamage", *words, "--json")
 
 

@@ -176,6 +176,11 @@ class Scene:
             for top in range(0, whole.height, CELL):
                 yield from (Box(left, top, left + width, top + CELL) & whole).split(4096)
 
+    def require_pixels(self) -> "Scene":
+        if not any(self.valid(block).any() for block in self.blocks()):
+            raise self.no_pixels_error()
+        return self
+
     def no_pixels_error(self, near_buildings: bool = False) -> InputError:
         if near_buildings or self.boundary is not None:
             where = "near the buildings" if near_buildings else "inside the boundary"

@@ -137,7 +137,7 @@ def _from_coverage(source: VectorSource) -> list[View]:
 
 
 def _from_images(predicted: VectorSource, images: Paths, mosaic: str | None) -> list[View]:
-    scenes = [Scene.open(*image) for image in find_images(images, mosaic)]
+    scenes = [Scene.open(*image).require_pixels() for image in find_images(images, mosaic)]
     layers = [predicted.for_image(scene.name, scene.grid) for scene in scenes]
     placed = [layer.on(scene.grid) for layer, scene in zip(layers, scenes, strict=True)]
     _check_extents(scenes, layers, list(map(len, placed)), predicted)

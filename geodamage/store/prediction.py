@@ -1,6 +1,7 @@
 """Prediction files: a band of scores per class, and the rule that turns scores into masks."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -105,6 +106,14 @@ def write_prediction(
     return write_geotiff(path, scene.grid, tiles, tags, named, **options)
 
 
+def _threshold(path: str, text: str | None) -> float | None:
+    require(
+        text is None or (re.fullmatch(r"\s*\d+(\.\d*)?\s*", text) and 1 <= float(text) <= 100),
+        f"{path} has the threshold tag '{text}'. It must be a percentage, such as 50.",
+    )
+    return None if text is None else float(text)
+
+
 @dataclass(frozen=True)
 class Prediction:
     raster: Raster
@@ -125,7 +134,7 @@ class Prediction:
         about = json.loads(raster.tags.get(SCENE_TAG, "{}"))
         require_format(path, about.get("format_version", 1), FORMAT_VERSION)
         bands = (
-            Band(name, float(band.get("threshold", 0)) or None, band.get("group"), "graded" in band)
+            Band(name, _threshold(path, band.get("threshold")), band.get("group"), "graded" in band)
             for name, band in zip(names, tags, strict=True)
         )
         return cls(raster, tuple(bands), about)
