@@ -34,3 +34,7 @@ def require(condition: object, message: str) -> None:
 
 def require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
     require(value in choices, f"{option} must be one of {', '.join(choices)}, not '{value}'.")
+
+
+def require_within(limit: int, count: int, unit: str, holder: object, remedy: str) -> None:
+    require(count <= limit, f"{holder} has {count:,} {unit}, past the limit of {limit:,}. {remedy}")
