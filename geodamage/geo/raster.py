@@ -17,11 +17,12 @@ from affine import Affine
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from geodamage.errors import InputError
+from geodamage.errors import InputError, require_within
 from geodamage.geo.box import Box
 from geodamage.geo.crs import PIXELS, is_on_earth, is_pixels, parse_crs, to_degrees
 from geodamage.geo.files import IN_GEODATABASE, digest, raster_name, stamp
 from geodamage.geo.grid import Grid
+from geodamage.limits import MAX_PIXELS, MAX_SIDE
 
 MAX_IDLE_HANDLES = 96
 MAX_STRIP_CACHE = 1 << 30
@@ -72,6 +73,12 @@ def reading(path: str) -> Iterator[None]:
         ) from error
 
 
+def require_size(grid: Grid, name: str, remedy: str = "Check its CRS, or split it.") -> Grid:
+    require_within(MAX_SIDE, max(grid.width, grid.height), "pixels a side", name, remedy)
+    require_within(MAX_PIXELS, grid.width * grid.height, "pixels", name, remedy)
+    return grid
+
+
 def open_raster(path: str) -> DatasetReader:
     with reading(path):
         return rasterio.open(path)
@@ -91,7 +98,7 @@ class Raster:
     @classmethod
     def describe(cls, path: str, dataset: DatasetReader, assume: str | None = None) -> "Raster":
         local = Path(path).exists()
-        in_strips, grid = _in_strips(dataset), _grid_of(path, dataset, assume)
+        in_strips, grid = _in_strips(dataset), require_size(_grid_of(path, dataset, assume), path)
         return cls(
             str(Path(path).absolute()) if local else path,
             grid,

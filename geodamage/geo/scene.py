@@ -14,12 +14,11 @@ from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid
 from geodamage.geo.mosaic import Mosaic, Pixels, assemble, blank, paint
 from geodamage.geo.polygons import Polygons, extents_message
+from geodamage.geo.raster import require_size
 from geodamage.geo.resample import CELL, resample_cell
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.source import Source
-
-MAX_UPSAMPLING = 16
-MAX_SIDE = 1 << 22
+from geodamage.limits import MAX_UPSAMPLING
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Scene:
         lattice = mosaics[0].grid
         return cls(
             name,
-            lattice.crop(reduce(or_, (_extent(m, lattice) for m in mosaics))),
+            require_size(lattice.crop(reduce(or_, (_extent(m, lattice) for m in mosaics))), name),
             mosaics,
             resampling,
         )
@@ -69,11 +68,8 @@ class Scene:
             f"{remedy or f'Pass --resolution {coarsest:.3g}.'}",
         )
         grid = self.grid.resampled(resolution, crs)
-        require(
-            max(grid.width, grid.height) <= MAX_SIDE,
-            f"{self.name} would be {grid.width} x {grid.height} px, past the limit of {MAX_SIDE} "
-            "a side. Check its CRS, split it, or use a coarser --resolution.",
-        )
+        name = f"{self.name} at {resolution:g} {grid.units}"
+        require_size(grid, name, "Check its CRS, split it, or use a coarser --resolution.")
         return replace(self, grid=grid)
 
     def clipped(self, boundary: Polygons | None) -> "Scene":

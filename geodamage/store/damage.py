@@ -18,6 +18,7 @@ from geodamage.geo.crs import area_scale, is_pixels, metric_crs, reproject, same
 from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid, known
 from geodamage.geo.layer import ClassRule, Layer, polygon_layers
+from geodamage.geo.raster import require_size
 from geodamage.geo.trace import Regions
 from geodamage.geo.vectors import VectorSource, damage_layers
 from geodamage.store.geodatabase import is_geodatabase, legal_name, toolbox_name
@@ -191,6 +192,7 @@ def read_coverage(path: str) -> list[Coverage]:
         require_format(path, row["format_version"], FORMAT_VERSION)
         transform = Affine(*json.loads(row["transform"]))
         grid = Grid(row["crs"], transform, int(row["width"]), int(row["height"]))
+        require_size(grid, f"{row['image']} in {path}")
         parts = reproject(shapely.get_parts(outline), meta["crs"], grid.crs)
         near = None if np.isnan(row["near_buildings_m"]) else float(row["near_buildings_m"])
         ground, sources = (
