@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
 from geodamage.errors import InputError, require
+from geodamage.geo.files import require_unpackable
+from geodamage.limits import MAX_MODEL_RATIO
 
-MAX_ENTRIES, MAX_BYTES = 20_000, 8 << 30
-# Weights hardly compress, so a large member that shrank more than this is a bomb.
-MAX_RATIO, SMALL_BYTES = 200, 64 << 20
+SMALL_BYTES = 64 << 20  # harmless, however well it packs
 
 
 @contextmanager
@@ -28,19 +28,13 @@ def open_archive(path: Path, name: object) -> Iterator[zipfile.ZipFile]:
 
 
 def _require_safe(members: list[zipfile.ZipInfo], name: object) -> None:
-    require(
-        len(members) <= MAX_ENTRIES, f"{name} has over {MAX_ENTRIES:,} entries, and so is no model."
-    )
+    require_unpackable(members, name)
     size, packed = (
         sum(getattr(each, key) for each in members) for key in ("file_size", "compress_size")
     )
     require(
-        size <= MAX_BYTES,
-        f"{name} unpacks to {size / 2**30:.3g} GB, past the limit of {MAX_BYTES >> 30}.",
-    )
-    require(
-        size <= max(SMALL_BYTES, MAX_RATIO * packed),
-        f"{name} is unsafe: it unpacks to over {MAX_RATIO} times its size.",
+        size <= max(SMALL_BYTES, MAX_MODEL_RATIO * packed),
+        f"{name} is unsafe: it unpacks to over {MAX_MODEL_RATIO} times its size.",
     )
     require(
         len({each.filename for each in members}) == len(members),

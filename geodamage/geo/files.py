@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from zipfile import ZipInfo
 
-from geodamage.errors import InputError, require
+from geodamage.errors import InputError, require, require_within
+from geodamage.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -45,6 +47,12 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """Hidden files are left out: they are unfinished outputs or a file manager's notes."""
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(path for path in visible if path.suffix.lower() in suffixes)
+
+
+def require_unpackable(members: list[ZipInfo], name: object) -> None:
+    remedy, size = "If you trust it, unpack it first.", sum(each.file_size for each in members)
+    require_within(MAX_ARCHIVE_MEMBERS, len(members), "members", name, remedy)
+    require_within(MAX_ARCHIVE_BYTES, size, "bytes when unpacked", name, remedy)
 
 
 def raster_name(path: str) -> str:

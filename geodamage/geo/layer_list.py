@@ -15,7 +15,7 @@ import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError, GeometryError
 
 from geodamage.errors import InputError
-from geodamage.geo.files import stamp
+from geodamage.geo.files import require_unpackable, stamp
 
 GEODATABASE_TAGS, RASTER = "geodamage_tags", "fras_ras_"
 
@@ -74,10 +74,13 @@ def geodatabase_rasters(path: str) -> list[str]:
 
 def _addresses(path: str) -> list[str]:
     """GDAL looks only at the top of a zip, and people zip whole folders."""
-    if not path.lower().endswith(".zip") or not zipfile.is_zipfile(path):
+    if not path.lower().endswith((".zip", ".kmz", ".shz")) or not zipfile.is_zipfile(path):
         return [path]
     with zipfile.ZipFile(path) as archive:
+        require_unpackable(archive.infolist(), path)
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+    if not path.lower().endswith(".zip"):
+        return [path]
     found = (re.match(r".*?\.(gdb(?=/)|(shp|gpkg|geojson|kml)$)", name, re.I) for name in names)
     return sorted({f"/vsizip/{{{path}}}/{match[0]}" for match in found if match}) or [path]
 
