@@ -104,7 +104,7 @@ def _read_features(layer: Layer, **filters: Any) -> Features:
             by_id = dict(zip(found.tolist(), exact.tolist(), strict=True))
             column = replace(column, values=np.array([by_id.get(i, 0) for i in ids.tolist()]))
         fields[name] = _as_stored(column, str(kind))
-    geometries = shapely.from_wkb(wkb, on_invalid="fix")
+    geometries = layer.parse(wkb)
     return Features(layer.crs, geometries, fields, ids, layer.info["fid_column"] or "fid")
 
 

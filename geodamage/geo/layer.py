@@ -1,7 +1,7 @@
 """One layer of a polygon file, read as clean polygons with their classes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,15 +11,17 @@ import numpy as np
 import pyogrio
 import shapely
 
-from geodamage.errors import InputError, require
+from geodamage.errors import InputError, require, require_within
 from geodamage.geo.crs import is_on_earth, is_pixels, parse_crs
 from geodamage.geo.layer_list import geodatabase_tags, list_layers, reading
 from geodamage.geo.polygons import IGNORE, Polygons, class_name
 from geodamage.geo.runs import expand
+from geodamage.limits import MAX_CLASSES, MAX_FEATURE_VERTICES, MAX_LAYER_VERTICES
 from geodamage.progress import log
 
 CLASS_FIELDS = ("class", "classname", "class_name")
 PARTS_PER_FEATURE = 1 << 24
+VERTEX_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Layer:
                 return_fids=True,
                 **filters,
             )
-        geometries, feature = self._clean(shapely.from_wkb(wkb, on_invalid="fix"))
+        geometries, feature = self._clean(self.parse(wkb))
         if class_field and rule:
             classes = self.classes_of(values[0], rule)[feature]
         else:
@@ -96,6 +98,14 @@ class Layer:
         return Polygons(
             str(self), self.crs, geometries, classes, fids[feature] * PARTS_PER_FEATURE + part
         )
+
+    def parse(self, wkb: np.ndarray) -> np.ndarray:
+        """Counted first by their bytes, since geometries take several times the memory."""
+        counts = [len(each) // VERTEX_BYTES for each in wkb if each is not None]
+        largest, holder = max(counts, default=0), f"A feature of {self}"
+        require_within(MAX_FEATURE_VERTICES, largest, "vertices", holder, "Simplify or split it.")
+        require_within(MAX_LAYER_VERTICES, sum(counts), "vertices", self, "Clip or split it.")
+        return shapely.from_wkb(wkb, on_invalid="fix")
 
     def class_names(self, rule: ClassRule) -> list[str]:
         """Without reading any geometry."""
@@ -185,6 +195,11 @@ def polygon_layers(path: str) -> list[Layer]:
         for name, kind, address in list_layers(path)
         if kind and not re.search("point|linestring", kind, re.I)
     ]
+
+
+def require_few_classes(names: Collection[str], holder: object) -> None:
+    remedy = "Check --class-field, or merge some with --class-map."
+    require_within(MAX_CLASSES, len(names), "classes", holder, remedy)
 
 
 def list_some(names: Sequence[str], limit: int = 20) -> str:
