@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from geodamage.errors import require
+from geodamage.errors import require, require_within
 from geodamage.formats.emd import Definition
 from geodamage.formats.labelled import BACKGROUND
 from geodamage.formats.masks import Classes, read_values, trace_classes
@@ -18,6 +18,7 @@ from geodamage.geo.grid import Grid
 from geodamage.geo.polygons import Polygons
 from geodamage.geo.raster import Raster, open_raster, reading
 from geodamage.geo.scene import Scene
+from geodamage.limits import MAX_DEFINITION_BYTES, MAX_WINDOW
 
 DEFINITION, STATISTICS = "esri_model_definition.emd", "esri_accumulated_stats.json"
 # In pixels. Chips further apart than this are kept as separate scenes.
@@ -49,7 +50,8 @@ class ChipFolder:
             f"{path} must hold one folder with {DEFINITION}, images/ and labels/.",
         )
         path = found[0]
-        definition = Definition.parse((path / DEFINITION).read_bytes(), path / DEFINITION)
+        with (path / DEFINITION).open("rb") as file:
+            definition = Definition.parse(file.read(MAX_DEFINITION_BYTES + 1), path / DEFINITION)
         mode = definition.fields.get("MetaDataMode", "Classified_Tiles")
         require(mode == "Classified_Tiles", f"{path} holds {mode}. Export it as Classified_Tiles.")
         require(
@@ -79,6 +81,9 @@ class ChipFolder:
     def chip(self, pair: tuple[Path, Path]) -> Chip:
         with open_raster(str(pair[0])) as dataset:
             require(dataset.width == dataset.height, f"{pair[0]} is not square.")
+            require_within(
+                MAX_WINDOW, dataset.width, "pixels a side", pair[0], "Use smaller chips."
+            )
             return Chip(*pair, Raster.describe(str(pair[0]), dataset, self.assumed_crs).grid)
 
 

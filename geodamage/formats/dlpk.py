@@ -2,11 +2,12 @@
 
 import zipfile
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import IO
 
 from geodamage.errors import require
-from geodamage.formats import emd
 from geodamage.formats.archive import copy_out, names_in, open_archive
 from geodamage.formats.emd import Definition
+from geodamage.limits import MAX_DEFINITION_BYTES
 
 FORMS = "a .dlpk, an .emd with its .pth, or a zip or folder that holds either"
 
@@ -25,7 +26,7 @@ def unpack(source: Path, scratch: Path) -> tuple[Definition, Path]:
     if source.suffix.lower() != ".emd":
         return _from_archive(source, source, scratch, may_nest=True)
     with source.open("rb") as file:
-        definition = _definition(file.read(emd.MAX_BYTES + 1), source)
+        definition = _definition(file, source)
     weights = source.with_name(_weights_name(definition, source.stem))
     if not weights.exists() and source.with_suffix(".dlpk").exists():
         return unpack(source.with_suffix(".dlpk"), scratch)
@@ -42,15 +43,15 @@ def _from_archive(
             return _from_archive(inner, f"{packages[0]} in {name}", scratch, may_nest=False)
         member = PurePosixPath(_only(names_in(archive, ".emd"), name))
         with archive.open(str(member)) as file:
-            definition = _definition(file.read(emd.MAX_BYTES + 1), name)
+            definition = _definition(file, name)
         wanted = _weights_name(definition, PureWindowsPath(member).stem)
         found = [each for each in names_in(archive, ".pth") if PureWindowsPath(each).name == wanted]
         require(len(found) == 1, f"{name} does not hold its weights, {wanted}.")
         return definition, _checked(copy_out(archive, found[0], scratch / "weights"), name)
 
 
-def _definition(content: bytes, name: object) -> Definition:
-    definition = Definition.parse(content, name)
+def _definition(file: IO[bytes], name: object) -> Definition:
+    definition = Definition.parse(file.read(MAX_DEFINITION_BYTES + 1), name)
     definition.require_mask2former()
     return definition
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pyproj
 
-from geodamage.errors import InputError, require
+from geodamage.errors import InputError, require, require_within
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.polygons import class_name
+from geodamage.limits import MAX_CLASSES, MAX_DEFINITION_BYTES
 from geodamage.store.card import IMAGENET
-
-MAX_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,10 @@ class Definition:
 
     @classmethod
     def parse(cls, content: bytes, name: object) -> "Definition":
-        require(len(content) <= MAX_BYTES, f"{name} is too large to be a model definition.")
+        require(
+            len(content) <= MAX_DEFINITION_BYTES,
+            f"{name} is past the limit of {MAX_DEFINITION_BYTES >> 20} MB for a model definition.",
+        )
         try:
             return cls(str(name), {**json.loads(content)})
         except (ValueError, TypeError, RecursionError) as error:
@@ -42,6 +44,7 @@ class Definition:
         found = [(value, name) for value, name in found if value]  # 0 is background
         if not found or not all(name for _, name in found) or len(dict(found)) < len(found):
             raise self._unusable("Classes")
+        require_within(MAX_CLASSES, len(found), "classes", self.name, "Make it with fewer.")
         return found
 
     def crs(self) -> str | None:

@@ -14,13 +14,14 @@ from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.crs import if_pixels
 from geodamage.geo.files import PathLike, Paths
-from geodamage.geo.layer import ClassRule
+from geodamage.geo.layer import ClassRule, require_few_classes
 from geodamage.geo.mosaic import fill_gaps
 from geodamage.geo.polygons import Polygons
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.vectors import VectorSource
+from geodamage.limits import MAX_PREVIEW_IMAGES
 from geodamage.pipeline.batch import Image, find_images
 from geodamage.store.damage import is_damage_file, read_coverage
 from geodamage.store.geopackage import require_suffix
@@ -29,7 +30,6 @@ from geodamage.store.staging import refuse_inputs, staged
 from geodamage.store.styles import Colour, class_colours
 
 PICTURE_PIXELS = 1600
-MAX_IMAGES = 9
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def preview(
     theirs = None if reference is None else VectorSource.open(reference)
     found = find_images(images, mosaic) if images else _source_images(ours)
     require(
-        len(found) <= MAX_IMAGES,
-        f"One picture takes up to {MAX_IMAGES} images. Choose some with --image.",
+        len(found) <= MAX_PREVIEW_IMAGES,
+        f"One picture takes up to {MAX_PREVIEW_IMAGES} images. Choose some with --image.",
     )
     refuse_inputs([path], [file for _, files in found for file in files])
 
@@ -73,6 +73,7 @@ def preview(
         ]
         layers = [ours.for_image(scene.name, scene.grid).on(scene.grid) for scene in scenes]
         colours = class_colours(sorted({name for layer in layers for name in layer.names}))
+        require_few_classes(colours, ours.path)
         rows = math.ceil(len(found) / columns)
         aspect = min(2, max(scene.grid.height / scene.grid.width for scene in scenes))
         figure = Figure((10, 10 * aspect * rows / columns + 0.4 * rows + 0.4), layout="constrained")

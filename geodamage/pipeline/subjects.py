@@ -8,7 +8,7 @@ from geodamage.errors import require
 from geodamage.geo.box import Box
 from geodamage.geo.files import Paths
 from geodamage.geo.grid import Grid
-from geodamage.geo.layer import ClassRule, Layer, list_some
+from geodamage.geo.layer import ClassRule, Layer, list_some, require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
@@ -70,6 +70,7 @@ def gather_subjects(
         available = sorted({*available, *in_reference})
         views = [view._replace(classes=available) for view in views]
     wanted, unscored = _choose_classes(classes, available, in_reference, reference)
+    require_few_classes(wanted, f"{predicted.path} with {reference.path}")
     _check_extents(views, [t.sample for t in truths], [t.on_image for t in truths], reference)
     subjects = [
         Subject(

@@ -11,7 +11,7 @@ from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
 from geodamage.geo.crs import if_pixels, metric_crs, reproject_points
 from geodamage.geo.files import PathLike, Paths, digest, stamp
-from geodamage.geo.layer import ClassRule, list_some
+from geodamage.geo.layer import ClassRule, list_some, require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, extents_message
 from geodamage.geo.scene import Scene
 from geodamage.geo.trace import Fragments, Regions, join, trace_block, trace_blocks
@@ -117,6 +117,7 @@ class SurveyFiles:
         self, coverages: list[Coverage], present: list[str], rule: ClassRule
     ) -> list[Coverage]:
         """A class that no model gave was drawn by someone who could see all of the imagery."""
+        require_few_classes(present, self.source.path)
         predicted = [list(dict.fromkeys(map(rule.rename, each.classes))) for each in coverages]
         drawn = [name for name in present if not any(name in each for each in predicted)]
         if drawn and self.own:

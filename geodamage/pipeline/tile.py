@@ -9,11 +9,12 @@ from geodamage import defaults
 from geodamage.errors import InputError, OutsideBoundaryError, require, require_choice
 from geodamage.geo.blocks import thread_count
 from geodamage.geo.files import PathLike, Paths, as_list
-from geodamage.geo.layer import ClassRule
+from geodamage.geo.layer import ClassRule, require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
+from geodamage.limits import MAX_CLASSES, MAX_WINDOW
 from geodamage.pipeline.areas import clip, open_areas, stamps
 from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
 from geodamage.pipeline.reviewed import ReviewedLabels
@@ -26,7 +27,6 @@ from geodamage.store.staging import MANIFEST, read_json, refuse_inputs
 
 BACKGROUND = 0.2
 PAPER_MIN_OVERLAP = 0.5
-MAX_CLASSES = 64
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,8 @@ def tile(
         if not tiler.inputs:
             require_success(opened, None)
         names = _class_names(classes, [layer for _, layer in tiler.inputs.values()], labels)
+        all_names = list(dict.fromkeys([*(extended.classes if extended else []), *names]))
+        require_few_classes(all_names, f"{folder} with {labels}")
         metres, units = _resolution(resolution, extended, [s for s, _ in tiler.inputs.values()])
         source.forget()
         settings |= {"classes": names, "resolution": metres}
@@ -104,7 +106,6 @@ def tile(
             found, lambda image: failed.get(image.name) or tiler.write(image, settings)
         )
 
-        all_names = list(dict.fromkeys([*(extended.classes if extended else []), *names]))
         records = [record for record in tiler.records.values() if record.tiles]
         dataset = Dataset(folder, all_names, metres, records, asdict(job), units)
         result = TileResult(
@@ -203,7 +204,7 @@ def tile_rule(
     paper = recipe == "paper"
     min_overlap = PAPER_MIN_OVERLAP * paper if min_overlap is None else min_overlap
     background = BACKGROUND * (not paper) if background is None else background
-    require(32 <= size <= 4096, "--size must be from 32 to 4096 pixels.")
+    require(32 <= size <= MAX_WINDOW, f"--size must be from 32 to {MAX_WINDOW} pixels.")
     require(size / 64 <= stride, "--stride must be at least 1/64 of --size.")
     require(0 <= min_overlap <= 1, "--min-overlap must be from 0 to 1.")
     require(0 <= background < 1, "--background must be at least 0 and below 1.")
@@ -223,10 +224,7 @@ def _class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathL
         not missing,
         f"{labels} has no polygon of class {', '.join(missing)}. Its classes: {listed}.",
     )
-    require(
-        len(names) <= MAX_CLASSES,
-        f"{labels} has {len(names)} classes, past the limit of {MAX_CLASSES}. Check --class-field.",
-    )
+    require_few_classes(names, labels)
     if left_out := [name for name in present if name not in names]:
         log.warning(
             f"{labels} also has {', '.join(left_out[:MAX_CLASSES])}: not asked for, "

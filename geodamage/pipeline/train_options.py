@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from geodamage import defaults
-from geodamage.errors import InputError, require, require_choice
+from geodamage.errors import InputError, require, require_choice, require_within
 from geodamage.geo.polygons import class_name
 from geodamage.learn.recipe import MASK2FORMER, Recipe, choose_recipe
+from geodamage.limits import MAX_CLASSES
 from geodamage.store.card import Card
 from geodamage.store.dataset import NOT, Dataset
 
@@ -65,6 +66,7 @@ def recipe_from(options: Mapping[str, Any], classes: list[str], earlier: Card | 
 
 
 def require_trainable(recipe: Recipe, sets: Sequence[Dataset]) -> None:
+    require_within(MAX_CLASSES, len(recipe.classes), "classes", "The data", "Choose with --class.")
     scenes = [scene for each in sets for scene in each.scenes]
     for name in recipe.classes:
         require(

@@ -8,8 +8,9 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from geodamage.errors import InputError, require
+from geodamage.errors import InputError, require, require_within
 from geodamage.geo.files import PathLike
+from geodamage.limits import MAX_CLASSES
 from geodamage.store.provenance import Provenance, require_format
 
 FORMAT_VERSION = 1
@@ -63,6 +64,7 @@ def read_card(path: PathLike) -> Card:
         with safe_open(path, "numpy") as file:
             fields = json.loads((file.metadata() or {})[HEADER_KEY])
         require_format(path, fields["format_version"], FORMAT_VERSION)
+        require_within(MAX_CLASSES, len(fields["classes"]), "classes", path, "Train on fewer.")
         return Card(**fields)
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise InputError(

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from geodamage.errors import require
+from geodamage.errors import require, require_within
 from geodamage.geo.box import Box
 from geodamage.geo.files import without_query
 from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import Raster, is_unwritten, open_raster
 from geodamage.geo.scene import Scene
+from geodamage.limits import MAX_CLASSES
 from geodamage.store.geotiff import Tile, write_geotiff
 from geodamage.store.provenance import TAG, Provenance, require_format
 
@@ -92,6 +93,7 @@ class Prediction:
                 f"{path} is not a prediction, which has one 8-bit band named for each class. "
                 "Run geodamage predict first.",
             )
+            require_within(MAX_CLASSES, len(names), "classes", path, "Keep fewer bands.")
             tags = [{k.lower(): v for k, v in dataset.tags(i).items()} for i in dataset.indexes]
             raster = Raster.describe(path, dataset)
         about = json.loads(raster.tags.get(SCENE_TAG, "{}"))
