@@ -6,11 +6,11 @@ from geodamage import defaults
 from geodamage.errors import require, require_choice
 from geodamage.geo.files import Paths, as_list
 from geodamage.learn.blending import Pass, class_order
+from geodamage.limits import MAX_WINDOW
 from geodamage.store.card import ModelFile
 from geodamage.store.prediction import THRESHOLD, Band
 
 PAPER_SIZE, PAPER_PADDING = 512, 128
-MAX_SIZE = 4096
 
 
 def plan_passes(
@@ -40,8 +40,8 @@ def _pass(
     padding = min(card.padding, size // 4) if padding is None else padding
     step = 32 * card.downsample
     require(
-        size % step == 0 and step <= size <= MAX_SIZE,
-        f"--size must be a multiple of {step}, up to {MAX_SIZE}.",
+        size % step == 0 and step <= size <= MAX_WINDOW,
+        f"--size must be a multiple of {step}, up to {MAX_WINDOW}.",
     )
     require(
         0 <= padding <= size * 3 // 8,

@@ -12,12 +12,12 @@ from geodamage.geo.crs import area_scale
 from geodamage.geo.features import Column, Features
 from geodamage.geo.overlay import shared_areas
 from geodamage.geo.runs import cells_touched
+from geodamage.limits import MAX_CELLS
 from geodamage.progress import log
 from geodamage.repair.flights import Ground
 from geodamage.repair.rules import DUPLICATE, NOT_FOUND, NOT_OBSERVED, Roles
 
 POPULATION = ("population", "pop", "people", "residents", "occupants", "inhabitants")
-MAX_CELLS = 1_000_000
 FOOTPRINT_REACH = 250  # metres beyond the outermost, within which a layer is taken as complete
 
 Fields = dict[str, Column]

@@ -5,12 +5,13 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
-from geodamage.errors import require
+from geodamage.errors import GeodamageError, require_within
+from geodamage.limits import MAX_SHEET_ROWS
 from geodamage.store.provenance import exists_error
 
-SHEET_ROWS = 1_048_575
 # A spreadsheet keeps 15 digits of a number.
 LONGEST_NUMBER = 10**15
 
@@ -32,6 +33,17 @@ def _as_text(value: Any) -> Any:
 
 
 def xlsx_bytes(sheets: Mapping[str, Sheet]) -> bytes:
+    from xlsxwriter.exceptions import FileCreateError
+
+    try:
+        return _workbook(sheets)
+    except (OSError, FileCreateError) as error:  # its rows wait in the system's temporary folder
+        raise GeodamageError(
+            f"Writing a spreadsheet failed: {error}. Check the free disk space in {gettempdir()}."
+        ) from error
+
+
+def _workbook(sheets: Mapping[str, Sheet]) -> bytes:
     from xlsxwriter import Workbook
 
     stream = io.BytesIO()
@@ -40,7 +52,7 @@ def xlsx_bytes(sheets: Mapping[str, Sheet]) -> bytes:
         bold = book.add_format({"bold": True})
         for name, columns in sheets.items():
             sheet, count = book.add_worksheet(name), len(next(iter(columns.values())))
-            require(count <= SHEET_ROWS, f"A sheet holds {SHEET_ROWS:,} rows. Write a .csv file.")
+            require_within(MAX_SHEET_ROWS, count, "rows", f"The sheet {name}", "Write a .csv file.")
             sheet.freeze_panes(1, 0)
             sheet.autofilter(0, 0, count, len(columns) - 1)
             for column, title in enumerate(columns):
