@@ -10,6 +10,7 @@ import numpy as np
 import shapely
 
 from geodamage.geo.box import Box
+from geodamage.geo.overlay import subdivided
 from geodamage.geo.resample import CELL
 from geodamage.geo.runs import cells_touched
 from geodamage.geo.scene import Scene
@@ -73,8 +74,7 @@ def choose_tiles(
     lattice = TileLattice.over(scene.grid.box, rule)
     touched, holds = np.zeros((2, len(lattice)), bool)
     for some in np.array_split(objects, len(objects) // 1000 + 1):
-        which, tiles = lattice.pairs(shapely.bounds(some).reshape(-1, 4))
-        share = share_in_tiles(some[which], lattice.boxes(tiles))
+        tiles, share = _shares(some, lattice)
         touched[tiles[share > 0]] = True
         holds[tiles[(share > 0) & (share >= rule.min_overlap)]] = True
     chosen = lattice.boxes(np.flatnonzero(holds))
@@ -85,6 +85,16 @@ def choose_tiles(
     shuffled = np.random.default_rng(rule.seed).permutation(np.flatnonzero(~touched))
     background = np.fromiter(islice(_with_imagery(scene, lattice, shuffled, rule), count), int)
     return chosen, lattice.boxes(np.sort(background))
+
+
+def _shares(objects: np.ndarray, lattice: TileLattice) -> tuple[np.ndarray, np.ndarray]:
+    """Tiles, each with the share of an object in it. In pieces, lest each cut every vertex."""
+    pieces, owner = subdivided(objects)
+    which, tiles = lattice.pairs(shapely.bounds(pieces).reshape(-1, 4))
+    weight = shapely.area(pieces) / shapely.area(objects)[owner]
+    share = share_in_tiles(pieces[which], lattice.boxes(tiles)) * weight[which]
+    _, first, pair = np.unique(owner[which] * len(lattice) + tiles, True, True)
+    return tiles[first], np.bincount(pair, share).round(6)
 
 
 def _is_inside(scene: Scene, tile: Box) -> bool:
