@@ -77,6 +77,15 @@ def test_a_full_disk_fails_and_loses_nothing(line, largest, model):
         assert snapshot() == before
 
 
+def test_a_rerun_with_nothing_to_do_clears_what_a_kill_left():
+    write_image("a.tif", texture(64, 64))
+    cli("prepare a.tif -o out.tif")
+    for folder in (".out.tif.partial/new", ".out.tif.blocks/job"):
+        Path(folder).mkdir(parents=True)
+    assert "unchanged" in cli("prepare a.tif -o out.tif").stdout
+    assert not list(Path().glob(".*"))
+
+
 def test_two_writers_of_one_output():
     write_image("a.tif", texture(64, 64))
     with staged(Path("out.tif")) as draft:
@@ -173,6 +182,7 @@ def test_an_interrupt_while_a_folder_is_replaced_puts_it_back(monkeypatch):
         return rename(self, target)
 
     monkeypatch.setattr(Path, "replace", interrupted)
+    monkeypatch.setattr("geodamage.store.staging._exchange", lambda *_: False)  # as off Linux
     with pytest.raises(KeyboardInterrupt), staged(Path("my.gdb")) as draft:
         draft.mkdir()
     assert snapshot() == {Path("my.gdb/table"): b"mine"}

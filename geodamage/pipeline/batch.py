@@ -19,6 +19,7 @@ from geodamage.geo.blocks import Workers
 from geodamage.geo.files import PathLike, Paths, find_rasters, raster_name
 from geodamage.progress import log
 from geodamage.store import geotiff
+from geodamage.store.parts import remove_parts
 from geodamage.store.provenance import Provenance, exists_error
 from geodamage.store.staging import MANIFEST, read_json, refuse_inputs, write_json
 from geodamage.version import __version__
@@ -132,6 +133,7 @@ class Destination:
     def produce(self, image: Image, provenance: Provenance, write: Callable[[], None]) -> Outcome:
         path = self.path_for(image)
         if geotiff.is_current(path, provenance, self.overwrite):
+            remove_parts(path)  # of a run that was killed just as it finished
             return Outcome(image.name, "unchanged", str(path))
         self._begin_change()
         try:

@@ -15,7 +15,7 @@ from geodamage.geo.raster import raster_session
 from geodamage.progress import log, progress_bar
 from geodamage.store.dataset import PRESENT, UNKNOWN, Dataset, LabelledScene
 from geodamage.store.provenance import Provenance
-from geodamage.store.staging import MANIFEST, free_space, read_json, staged, write_json
+from geodamage.store.staging import MANIFEST, free_space, read_json, staged, tidy, write_json
 
 BYTES_PER_PIXEL = 2
 
@@ -37,6 +37,7 @@ def export_classified_tiles(
     contents = [scene.folder for scene in source.scenes]
     made = Provenance.of("export classified-tiles", folder, [dataset], {}, contents)
     require(not folder.is_file(), f"{folder} is a file, and chips go in a folder.")
+    tidy(folder)
     held = {path.name for path in folder.glob("[!.]*")}
     require(
         not held or (held <= {*CONTENTS, MANIFEST} and "map.txt" in held),

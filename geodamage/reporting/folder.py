@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from xstatic.pkg import leaflet
 
-from geodamage.store.staging import read_json, staged, write_json
+from geodamage.store.staging import discard, read_json, staged, write_json
 
 INDEX = "index.html"
 PAGE = Path(__file__).parent / "page"
@@ -48,9 +48,8 @@ def write_page(
     page = environment.get_template(INDEX).render(files=files, scripts=SCRIPTS, **facts)
     with staged(folder / INDEX) as draft:
         draft.write_text(page, encoding="utf-8")
-    for old in folder.iterdir():
-        if OURS.fullmatch(old.name) and old.name not in (files, tiles):
-            shutil.rmtree(old)
+    ours = (path for path in folder.iterdir() if OURS.fullmatch(path.name))
+    discard((path for path in ours if path.name not in (files, tiles)), folder)
 
 
 def _number(value: float | None, digits: int = 0) -> str:

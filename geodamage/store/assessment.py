@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -103,18 +104,20 @@ def write_assessment(
                 f"{path} has been edited, so it is not updated. Rename it to get a new one."
             )
             del files[path]
-    for path, content in files.items():
-        with staged(path) as draft:
-            draft.write_bytes(content)
-    for path in (table.with_suffix(f".{ZONES}.csv") for table in tables):
-        if ZONES not in layers and is_ours(path):
-            path.unlink()
-    if package:
-        sums = earlier.get("tables", {}) | {path.name: _sha(data) for path, data in files.items()}
-        about = {"tables": sums, "current_tables": [path.name for path in files]}
-        summary = assessment.summary | about | {"format_version": FORMAT_VERSION}
-        stale = [name for name in earlier.get("fields", []) if name not in assessment.layers]
-        _write_package(package, replace(assessment, summary=summary), stale, provenance)
+    sums = earlier.get("tables", {}) | {path.name: _sha(data) for path, data in files.items()}
+    about = {"tables": sums, "current_tables": [path.name for path in files]}
+    summary = assessment.summary | about | {"format_version": FORMAT_VERSION}
+    stale = [name for name in earlier.get("fields", []) if name not in assessment.layers]
+    # All are written before any is replaced. The package goes last, as a rerun goes by it.
+    with ExitStack() as drafts:
+        if package:
+            writer = drafts.enter_context(geopackage.staged_package(package, provenance))
+            _write_package(writer, replace(assessment, summary=summary), stale)
+        for path, content in files.items():
+            drafts.enter_context(staged(path)).write_bytes(content)
+        for path in (table.with_suffix(f".{ZONES}.csv") for table in tables):
+            if ZONES not in layers and is_ours(path):
+                path.unlink()
 
 
 def _sha(content: bytes) -> str:
@@ -147,7 +150,7 @@ def _contents(table: Path, sheets: Mapping[str, Sheet]) -> dict[Path, bytes]:
 
 
 def _write_package(
-    path: Path, assessment: Assessment, stale: Sequence[str], provenance: Provenance
+    package: geopackage.Writer, assessment: Assessment, stale: Sequence[str]
 ) -> None:
     summary = assessment.summary
     styles = {
@@ -155,13 +158,12 @@ def _write_package(
         STRAYS: categorised_style("class", class_colours(summary["roles"]["classes"])),
         ZONES: density_style("damaged_pct"),
     }
-    with geopackage.staged_package(path, provenance) as package:
-        package.tags[SUMMARY] = json.dumps(summary)
-        for name in stale:
-            package.remove(name)
-        for name, features in assessment.layers.items():
-            _add(package, name, features)
-            package.add_style(name, styles[name])
+    package.tags[SUMMARY] = json.dumps(summary)
+    for name in stale:
+        package.remove(name)
+    for name, features in assessment.layers.items():
+        _add(package, name, features)
+        package.add_style(name, styles[name])
 
 
 def _add(package: geopackage.Writer, name: str, features: Features) -> None:

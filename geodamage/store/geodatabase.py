@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+import struct
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,10 +17,11 @@ from geodamage.errors import require
 from geodamage.geo.layer_list import GEODATABASE_TAGS, geodatabase_tables, geodatabase_tags
 from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import TAG, Provenance
-from geodamage.store.staging import staged
+from geodamage.store.staging import free_space, staged
 
 DRIVER, CONTENT = "OpenFileGDB", "GEODAMAGE_CONTENT"
 MAX_NAME = 160
+INDEX_PAGE = 4096  # a spatial index is whole pages, then a short trailer
 RESERVED = (
     "add alter and as asc between by column create date delete desc drop exists for from in insert "
     "into is like not null objectid or order select set table update values where"
@@ -72,7 +74,7 @@ class GeodatabaseWriter:
         if "objectid" in map(str.casefold, columns):  # the user's own ids may not suit ArcGIS's
             options["layer_options"]["FID"] = "OBJECTID_1"
         again = (layer := legal_name(layer)) in self.layers
-        write_layer(self.path, layer, columns, *content, driver=DRIVER, append=again, **options)
+        self._write(layer, columns, *content, append=again, **options)
         self.layers += [] if again else [layer]
 
     def add_style(self, layer: str, qml: str) -> None:
@@ -88,7 +90,32 @@ class GeodatabaseWriter:
         for layer in self.layers:
             tags[layer.casefold()] = self.tags | {CONTENT: _content(self.path, layer)}
         rows = {"layer": list(tags), "tags": [json.dumps(each) for each in tags.values()]}
-        write_layer(self.path, GEODATABASE_TAGS, rows, driver=DRIVER)
+        self._write(GEODATABASE_TAGS, rows)
+
+    def _write(self, *content: Any, **options: Any) -> None:
+        """GDAL reports nothing if the disk fills while it closes a table."""
+        before = _file_states(self.path)
+        write_layer(self.path, *content, driver=DRIVER, **options)
+        changed = [file for file, _, _ in _file_states(self.path) - before]
+        if not free_space(self.path) or not all(map(_is_whole, changed)):
+            raise OSError("part of a table is missing")
+
+
+def _file_states(path: Path) -> set[tuple[Path, int, int]]:
+    return {(file, file.stat().st_size, file.stat().st_mtime_ns) for file in path.glob("a*")}
+
+
+def _is_whole(file: Path) -> bool:
+    """Whether it is as long as its header or its pages imply."""
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        header = stream.read(32).ljust(32, b"\xff")
+    if file.suffix == ".gdbtable":
+        return size >= struct.unpack_from("<Q", header, 24)[0]
+    if file.suffix == ".gdbtablx":
+        blocks, _, width = struct.unpack_from("<3I", header, 4)
+        return size >= 32 + 1024 * blocks * width
+    return size % INDEX_PAGE > 0 if file.suffix == ".spx" else size > 0
 
 
 def _narrowed(column: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from geodamage.store import geodatabase
 from geodamage.store.geodatabase import GeodatabaseWriter, is_geodatabase, legal_name
 from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import TAG, Provenance
-from geodamage.store.staging import staged, write_error
+from geodamage.store.staging import staged, tidy, write_error
 
 SUFFIXES = (".gpkg", ".gdb")
 WRITTEN = "GEODAMAGE_WRITTEN"
@@ -41,6 +41,7 @@ def layer_names(path: Path) -> list[str]:
 
 
 def is_current(path: Path, layers: Sequence[str], provenance: Provenance, overwrite: bool) -> bool:
+    tidy(path)
     wanted = {(legal_name(name) if is_geodatabase(path) else name).casefold() for name in layers}
     present = [name for name in layer_names(path) if name.casefold() in wanted]
     states = [provenance.is_current(path, unedited(path, name), overwrite) for name in present]

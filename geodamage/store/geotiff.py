@@ -15,7 +15,7 @@ from geodamage.geo.grid import Grid
 from geodamage.geo.raster import open_raster
 from geodamage.geo.scene import Scene
 from geodamage.store.provenance import TAG, Provenance
-from geodamage.store.staging import free_space, staged
+from geodamage.store.staging import free_space, staged, tidy
 
 TILE = 512
 IMAGE_BYTES_PER_PIXEL = 1.5
@@ -142,6 +142,7 @@ def _verify(path: Path, directory: int, pixels: Sequence[int]) -> None:
 def is_current(path: Path, provenance: Provenance, overwrite: bool) -> bool:
     if not path.exists():
         return False
+    tidy(path)
     try:
         with open_raster(str(path)) as dataset:
             stored = Provenance.parse(dataset.tags().get(TAG))

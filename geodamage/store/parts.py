@@ -60,6 +60,10 @@ def pack_part(sums: np.ndarray, valid: np.ndarray, spill: int) -> bytes:
     )
 
 
+def remove_parts(output: Path) -> None:
+    shutil.rmtree(beside(output, "blocks"), ignore_errors=True)
+
+
 @dataclass(frozen=True)
 class Parts:
     folder: Path
@@ -70,7 +74,7 @@ class Parts:
         """The parts of this very job; those of any other are dropped."""
         folder = beside(output, "blocks") / f"{job}-{block_size}"
         if not folder.exists():
-            shutil.rmtree(folder.parent, ignore_errors=True)
+            remove_parts(output)
             folder.mkdir(parents=True)
         return cls(folder, block_size)
 

@@ -1,11 +1,15 @@
 """Outputs that appear whole or not at all."""
 
+import ctypes
+import errno
 import json
 import os
 import shutil
 import sqlite3
+import sys
+import textwrap
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +20,8 @@ from geodamage.errors import GeodamageError, InputError, require
 from geodamage.geo.files import PathLike
 
 MANIFEST = "manifest.json"
+NEARLY_FULL = 1 << 20
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 
 def beside(path: Path, purpose: str) -> Path:
@@ -35,6 +41,8 @@ def staged(path: Path) -> Iterator[Path]:
     except Timeout:
         raise InputError(f"Another process is writing {path}. Wait for it to end.") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise write_error(path, error) from error
         raise InputError(
             f"{path} cannot be written: {error.strerror}. Choose another -o."
         ) from error
@@ -46,10 +54,31 @@ def staged(path: Path) -> Iterator[Path]:
         _commit(folder / "new" / path.name, path)
     except (OSError, RasterioError, sqlite3.OperationalError) as error:
         raise write_error(path, error) from error
+    except RuntimeError as error:
+        if isinstance(error.__context__, OSError):  # torch fails anew as it closes the file
+            raise write_error(path, error.__context__) from error
+        raise
     finally:
         _settle_replaced(path)
         lock.release()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def tidy(path: Path) -> None:
+    """Clear what a run left that was killed after its output was whole."""
+    path = path.resolve() if path.is_symlink() else path
+    if (folder := beside(path, "partial")).exists():
+        with suppress(OSError), FileLock(folder / "lock", timeout=0):  # a Timeout is an OSError
+            _settle_replaced(path)
+            shutil.rmtree(folder)
+
+
+def discard(folders: Iterable[Path], within: Path) -> None:
+    """Remove folders, so that no kill leaves a part of one to be taken for the whole."""
+    shutil.rmtree(trash := within / ".trash.partial", ignore_errors=True)
+    for folder in list(folders):
+        folder.replace(trash)
+        shutil.rmtree(trash)
 
 
 @contextmanager
@@ -66,6 +95,11 @@ def scratch_beside(path: Path) -> Iterator[Path]:
 
 
 def write_error(path: Path, cause: object) -> GeodamageError:
+    if free_space(path) < NEARLY_FULL:
+        cause = "the disk is full"  # a library may blame whatever it was doing
+    elif isinstance(cause, OSError):
+        cause = cause.strerror or cause.__cause__ or cause  # rasterio's own text names no cause
+    cause = textwrap.shorten(str(cause), 160).rstrip(".")  # GDAL's may quote pages of SQL
     return GeodamageError(f"Writing {path.name} failed: {cause}. Check the free disk space.")
 
 
@@ -73,16 +107,26 @@ def _commit(new: Path, path: Path) -> None:
     for file in filter(Path.is_file, [new, *new.rglob("*")]):
         with file.open("rb+") as stream:
             os.fsync(stream.fileno())
-    if new.is_dir() and path.is_dir():
-        path.replace(beside(path, "replaced"))  # no rename replaces a folder
+    if new.is_dir() and path.is_dir():  # no plain rename replaces a folder
+        if _exchange(new, path):
+            return
+        path.replace(beside(path, "replaced"))
     new.replace(path)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where the system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if rename is None:
+        return False
+    return rename(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0
 
 
 def _settle_replaced(path: Path) -> None:
     """Drop a folder that was set aside, or put it back if its successor never came."""
     if (old := beside(path, "replaced")).exists():
         if path.exists():
-            shutil.rmtree(old)
+            discard([old], beside(path, "partial"))
         else:
             old.replace(path)
 
