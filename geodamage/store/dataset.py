@@ -1,6 +1,5 @@
 """Dataset folders. Each scene has its imagery once, with its objects and tiles as polygons."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -23,7 +22,7 @@ from geodamage.geo.source import Source
 from geodamage.store.geopackage import BatchedLayer, staged_package
 from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import Provenance, require_format
-from geodamage.store.staging import MANIFEST, read_json, write_json
+from geodamage.store.staging import MANIFEST, discard, read_json, write_json
 
 FORMAT, FORMAT_VERSION = "geodamage-dataset", 1
 IMAGE, LABELS, RECORD = "image.tif", "labels.gpkg", "scene.json"
@@ -96,9 +95,8 @@ class Dataset:
             self.path / MANIFEST, {"format": FORMAT, "format_version": FORMAT_VERSION} | content
         )
         in_use = {self.path / scene.folder for scene in self.scenes}
-        for record in self.path.glob(f"scenes/*/{RECORD}"):
-            if record.parent not in in_use:
-                shutil.rmtree(record.parent)
+        stored = {record.parent for record in self.path.glob(f"scenes/*/{RECORD}")}
+        discard(stored - in_use, self.path)
 
     def _write_index(self, provenance: Provenance) -> None:
         fields = {"image": object, "col": np.int32, "row": np.int32, "classes": object}
