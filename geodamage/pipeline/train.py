@@ -137,10 +137,10 @@ def train(
         model.card = replace(model.card, provenance=asdict(provenance))
         result = _result(path, model.card, "written")
         if team.leads:
-            save_model(model, path)
-            checkpoint.unlink(missing_ok=True)
             history = model.card.training["history"]
             write_history(Path(result.history), Path(result.plot), history, result.best_epoch)
+            save_model(model, path)  # after its history, since a rerun goes by the model
+            checkpoint.unlink(missing_ok=True)
     return result
 
 
