@@ -2,6 +2,7 @@
 
 import os
 import queue
+import shutil
 import sys
 import tempfile
 import warnings
@@ -110,9 +111,7 @@ def _keep(graph: Any, entry: Path) -> None:
             Path(scratch, "new").replace(entry)
     entry.touch()
     for stale in sorted(entry.parent.iterdir(), key=os.path.getmtime)[:-CACHED_MODELS]:
-        for part in stale.glob("model.*"):
-            part.unlink()
-        stale.rmdir()
+        shutil.rmtree(stale)  # a killed run's scratch folder too
 
 
 def _convert(file: ModelFile, weight_bits: int | None, size: int | None) -> Any:
