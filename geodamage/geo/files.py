@@ -7,8 +7,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from zipfile import ZipInfo
 
-from geodamage.errors import InputError, require
+from geodamage.errors import InputError, require, require_within
+from geodamage.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -65,6 +67,12 @@ def each_once(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             raise ValueError(f"{key} has two values")
         found[key] = value
     return found
+
+
+def require_unpackable(members: list[ZipInfo], name: object) -> None:
+    remedy, size = "If you trust it, unpack it first.", sum(each.file_size for each in members)
+    require_within(MAX_ARCHIVE_MEMBERS, len(members), "members", name, remedy)
+    require_within(MAX_ARCHIVE_BYTES, size, "bytes when unpacked", name, remedy)
 
 
 def raster_name(path: str) -> str:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from geodamage import defaults
-from geodamage.errors import InputError, require, require_choice
+from geodamage.errors import InputError, require, require_choice, require_within
 from geodamage.geo.polygons import GRADES, class_name
 from geodamage.learn.recipe import CUTMIX, MASK2FORMER, Recipe, are_grades, choose_recipe
+from geodamage.limits import MAX_CLASSES
 from geodamage.store.card import SIAMESE, Card, read_card
 from geodamage.store.dataset import NOT, Dataset
 
@@ -91,6 +92,7 @@ def _recipe(
 
 
 def _require_trainable(recipe: Recipe, sets: Sequence[Dataset]) -> None:
+    require_within(MAX_CLASSES, len(recipe.classes), "classes", "The data", "Choose with --class.")
     scenes = [scene for each in sets for scene in each.scenes]
     for name in recipe.classes:
         require(

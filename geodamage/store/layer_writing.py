@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyogrio.util import vsi_path
 
+from geodamage.errors import require
 from geodamage.store.staging import write_error
 
 
@@ -21,6 +23,10 @@ def write_layer(
     kind: str = "Polygon",
     **options: Any,
 ) -> None:
+    require(
+        vsi_path(str(path)) == str(path),
+        f"{path.name} cannot be written with ! or ; in its path. Choose another -o.",
+    )
     columns = [np.asarray(values) for values in fields.values()]
     columns = [column.astype(object) if column.dtype.kind == "U" else column for column in columns]
     try:
