@@ -8,14 +8,14 @@ from geodamage.version import __version__
 
 if TYPE_CHECKING:
     from geodamage.pipeline.assess import assess
+    from geodamage.pipeline.converting.export_classified_tiles import export_classified_tiles
+    from geodamage.pipeline.converting.export_onnx import export_onnx
+    from geodamage.pipeline.converting.import_arcgis_model import import_arcgis_model
+    from geodamage.pipeline.converting.import_classified_tiles import import_classified_tiles
+    from geodamage.pipeline.converting.import_masks import import_masks
+    from geodamage.pipeline.converting.import_rescuenet import import_rescuenet
+    from geodamage.pipeline.converting.import_xbd import import_xbd
     from geodamage.pipeline.evaluate import evaluate
-    from geodamage.pipeline.export_classified_tiles import export_classified_tiles
-    from geodamage.pipeline.export_onnx import export_onnx
-    from geodamage.pipeline.import_arcgis_model import import_arcgis_model
-    from geodamage.pipeline.import_classified_tiles import import_classified_tiles
-    from geodamage.pipeline.import_masks import import_masks
-    from geodamage.pipeline.import_rescuenet import import_rescuenet
-    from geodamage.pipeline.import_xbd import import_xbd
     from geodamage.pipeline.info import info
     from geodamage.pipeline.predict import predict
     from geodamage.pipeline.prepare import prepare
@@ -62,7 +62,9 @@ def __getattr__(name: str) -> Any:
     """Commands load on first use, so that importing the package is instant."""
     if name not in __all__:
         raise AttributeError(f"module 'geodamage' has no attribute '{name}'")
-    module = name.replace("study_", "studies.") if name.startswith("study_") else f"pipeline.{name}"
+    kind, _, which = name.partition("_")
+    package = "pipeline.converting" if which else "pipeline"
+    module = f"studies.{which}" if kind == "study" else f"{package}.{name}"
     return getattr(import_module(f"geodamage.{module}"), name)
 
 

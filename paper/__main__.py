@@ -15,7 +15,7 @@ from geodamage.errors import GeodamageError, InputError
 from geodamage.geo.crs import to_degrees
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.evaluate import TOTAL, evaluate
-from geodamage.pipeline.scoring import Counts
+from geodamage.pipeline.scoring.tally import Counts
 from geodamage.store.damage import read_coverage
 from geodamage.store.table import csv_bytes
 from paper.download import Download

@@ -167,7 +167,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(job, monkeypatch):
                 worker.wait()
     for name in ("a.tif", "b.tif"):
         assert np.array_equal(read(f"out/{name}"), read(f"calm/{name}"))
-    monkeypatch.setattr("geodamage.pipeline.engine.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("geodamage.pipeline.predicting.engine.CONNECT_SECONDS", 0.2)
     assert "No Dask scheduler" in refusal(f"predict {job} --scheduler {address} -o late")
 
 

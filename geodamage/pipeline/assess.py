@@ -8,8 +8,8 @@ from typing import Any
 from geodamage.geo.files import PathLike, Paths, as_list, stamp
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
-from geodamage.pipeline.assessing import Assessing
-from geodamage.pipeline.survey import SurveyFiles
+from geodamage.pipeline.assessing.job import Assessing
+from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.progress import log
 from geodamage.repair.rules import Roles
 from geodamage.repair.slope import Surface

@@ -13,11 +13,11 @@ from geodamage.geo.files import PathLike, Paths, as_list, stamp
 from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.areas import open_areas
-from geodamage.pipeline.confusion import Confusion
-from geodamage.pipeline.outcomes import write_outcomes
-from geodamage.pipeline.scoring import Counts, Subject, Tallies, counts_of, tally
-from geodamage.pipeline.subjects import gather_subjects
+from geodamage.pipeline.inputs.areas import open_areas
+from geodamage.pipeline.scoring.confusion import Confusion
+from geodamage.pipeline.scoring.outcomes import write_outcomes
+from geodamage.pipeline.scoring.subjects import gather_subjects
+from geodamage.pipeline.scoring.tally import Counts, Subject, Tallies, counts_of, tally
 from geodamage.progress import progress_bar
 from geodamage.store.accuracy import TABLE_SUFFIXES, write_accuracy
 from geodamage.store.geopackage import SUFFIXES, require_suffix

@@ -16,7 +16,7 @@ from geodamage.geo.polygons import class_name, describe_extent
 from geodamage.geo.raster import open_raster, raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import SUFFIXES, VectorSource, split_layer
-from geodamage.pipeline.batch import find_images
+from geodamage.pipeline.inputs.batch import find_images
 from geodamage.store.assessment import read_summary
 from geodamage.store.card import read_card
 from geodamage.store.damage import damage_totals, is_damage_file, read_coverage

@@ -11,9 +11,8 @@ from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.learn.blending import BlockTask, Pass
-from geodamage.pipeline.adapt import Adaptation
-from geodamage.pipeline.areas import clip, open_areas, stamps
-from geodamage.pipeline.batch import (
+from geodamage.pipeline.inputs.areas import clip, open_areas, stamps
+from geodamage.pipeline.inputs.batch import (
     BatchResult,
     Destination,
     Image,
@@ -21,11 +20,12 @@ from geodamage.pipeline.batch import (
     each_image,
     find_images,
 )
-from geodamage.pipeline.engine import open_engine
-from geodamage.pipeline.estimate import Estimate, Estimator
-from geodamage.pipeline.pairs import Earlier
-from geodamage.pipeline.passes import output_bands, plan_passes, require_pairing
-from geodamage.pipeline.predict_scene import first_block, ground_near, predict_scene
+from geodamage.pipeline.inputs.pairs import Earlier
+from geodamage.pipeline.predicting.adaptation import Adaptation
+from geodamage.pipeline.predicting.engine import open_engine
+from geodamage.pipeline.predicting.estimate import Estimate, Estimator
+from geodamage.pipeline.predicting.passes import output_bands, plan_passes, require_pairing
+from geodamage.pipeline.predicting.scene import first_block, ground_near, predict_scene
 from geodamage.progress import log
 from geodamage.store import geotiff
 from geodamage.store.card import Card

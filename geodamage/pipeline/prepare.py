@@ -12,8 +12,8 @@ from geodamage.geo.files import PathLike, Paths
 from geodamage.geo.raster import raster_session
 from geodamage.geo.resample import CELL
 from geodamage.geo.scene import Scene
-from geodamage.pipeline.areas import clip, open_areas, stamps
-from geodamage.pipeline.batch import (
+from geodamage.pipeline.inputs.areas import clip, open_areas, stamps
+from geodamage.pipeline.inputs.batch import (
     BatchResult,
     Destination,
     Image,

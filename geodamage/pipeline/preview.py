@@ -22,7 +22,7 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.vectors import VectorSource
 from geodamage.limits import MAX_PREVIEW_IMAGES
-from geodamage.pipeline.batch import Image, find_images
+from geodamage.pipeline.inputs.batch import Image, find_images
 from geodamage.progress import log
 from geodamage.store.damage import is_damage_file, read_coverage
 from geodamage.store.geopackage import require_suffix

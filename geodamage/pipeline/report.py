@@ -15,12 +15,12 @@ from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.areas import open_areas
-from geodamage.pipeline.batch import claim_folder
-from geodamage.pipeline.mistakes import accuracy_and_mistakes
-from geodamage.pipeline.pairs import Earlier
-from geodamage.pipeline.subjects import gather_subjects
-from geodamage.pipeline.survey import Survey, SurveyFiles
+from geodamage.pipeline.inputs.areas import open_areas
+from geodamage.pipeline.inputs.batch import claim_folder
+from geodamage.pipeline.inputs.pairs import Earlier
+from geodamage.pipeline.inputs.survey import Survey, SurveyFiles
+from geodamage.pipeline.scoring.mistakes import accuracy_and_mistakes
+from geodamage.pipeline.scoring.subjects import gather_subjects
 from geodamage.progress import log
 from geodamage.repair.flights import by_precedence
 from geodamage.repair.rules import DUPLICATE, NOT_OBSERVED, Roles

@@ -13,20 +13,20 @@ from geodamage.geo.layer import ClassRule
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.assess import AssessResult, write_assessed
-from geodamage.pipeline.assessing import Assessing
-from geodamage.pipeline.batch import (
+from geodamage.pipeline.assessing.job import Assessing
+from geodamage.pipeline.evaluate import Accuracy, evaluate
+from geodamage.pipeline.inputs.batch import (
     BatchResult,
     Outcome,
     claim_folder,
     require_success,
     write_manifest,
 )
-from geodamage.pipeline.evaluate import Accuracy, evaluate
-from geodamage.pipeline.pairs import Earlier
-from geodamage.pipeline.passes import output_bands, plan_passes
+from geodamage.pipeline.inputs.pairs import Earlier
+from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.pipeline.predict import predict
+from geodamage.pipeline.predicting.passes import output_bands, plan_passes
 from geodamage.pipeline.report import report
-from geodamage.pipeline.survey import SurveyFiles
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
 from geodamage.repair.rules import KNOWN_GRADES, OUTLINES
 from geodamage.store.assessment import TABLE_SUFFIXES

@@ -15,13 +15,13 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
 from geodamage.limits import MAX_CLASSES, MAX_WINDOW
-from geodamage.pipeline.areas import clip, open_areas, stamps
-from geodamage.pipeline.batch import Image, Outcome, each_image, find_images, require_success
-from geodamage.pipeline.pairs import Earlier
-from geodamage.pipeline.reviewed import ReviewedLabels
-from geodamage.pipeline.survey import SurveyFiles
-from geodamage.pipeline.tile_scene import SceneLabels, write_scene
-from geodamage.pipeline.tiling import TileRule
+from geodamage.pipeline.inputs.areas import clip, open_areas, stamps
+from geodamage.pipeline.inputs.batch import Image, Outcome, each_image, find_images, require_success
+from geodamage.pipeline.inputs.pairs import Earlier
+from geodamage.pipeline.inputs.survey import SurveyFiles
+from geodamage.pipeline.tiling.choice import TileRule
+from geodamage.pipeline.tiling.reviewed import ReviewedLabels
+from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.progress import log
 from geodamage.store.dataset import NOT, RECORD, Dataset, SceneRecord
 from geodamage.store.provenance import TAG, Provenance

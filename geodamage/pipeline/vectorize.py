@@ -15,7 +15,7 @@ from geodamage.geo.polygons import class_name
 from geodamage.geo.raster import raster_session
 from geodamage.geo.trace import BLOCK
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.vectorize_image import trace_image
+from geodamage.pipeline.vectorizing.image import trace_image
 from geodamage.progress import log
 from geodamage.store import geopackage
 from geodamage.store.damage import (

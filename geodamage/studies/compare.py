@@ -7,7 +7,7 @@ from typing import Any
 from geodamage import defaults
 from geodamage.errors import require
 from geodamage.geo.files import PathLike, Paths
-from geodamage.pipeline.estimate import megapixels_a_second
+from geodamage.pipeline.predicting.estimate import megapixels_a_second
 from geodamage.studies.plots import compare_plot
 from geodamage.studies.scores import MEAN, Row
 from geodamage.studies.study import Study, StudyResult, training_seconds

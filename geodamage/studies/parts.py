@@ -17,8 +17,8 @@ from geodamage.geo.polygons import Polygons
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.learn.split import Cell, ground_under
-from geodamage.pipeline.tile_scene import SceneLabels, write_scene
-from geodamage.pipeline.tiling import TileRule
+from geodamage.pipeline.tiling.choice import TileRule
+from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.store import geotiff
 from geodamage.store.dataset import RECORD, Dataset, LabelledScene, SceneRecord
 from geodamage.store.layer_writing import write_layer

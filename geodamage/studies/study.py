@@ -13,8 +13,8 @@ from geodamage.errors import require
 from geodamage.geo.files import PathLike, Paths, as_list, digest
 from geodamage.geo.raster import raster_session
 from geodamage.learn.split import Cell
-from geodamage.pipeline.batch import claim_folder
 from geodamage.pipeline.evaluate import evaluate
+from geodamage.pipeline.inputs.batch import claim_folder
 from geodamage.pipeline.predict import predict
 from geodamage.pipeline.train import train
 from geodamage.pipeline.train_options import class_names, planned_recipe, shared_resolution

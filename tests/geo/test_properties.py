@@ -18,7 +18,7 @@ from geodamage.geo.lattice import Lattice
 from geodamage.geo.runs import Runs
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.trace import join, trace_block, trace_blocks
-from geodamage.pipeline.tiling import TileLattice, TileRule
+from geodamage.pipeline.tiling.choice import TileLattice, TileRule
 from tests.made import UTM, X, Y
 
 seeds = pytest.mark.parametrize("seed", range(20))

@@ -40,8 +40,8 @@ def pick(row, names):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_counts_equal_a_brute_force_count(seed, monkeypatch):
-    monkeypatch.setattr("geodamage.pipeline.scoring.BLOCK", 100)
-    monkeypatch.setattr("geodamage.pipeline.subjects.HELD_IN_MEMORY", 100 * (seed % 2))
+    monkeypatch.setattr("geodamage.pipeline.scoring.tally.BLOCK", 100)
+    monkeypatch.setattr("geodamage.pipeline.scoring.subjects.HELD_IN_MEMORY", 100 * (seed % 2))
     rng, scores = np.random.default_rng(seed), texture(230, 310, seed, grain=15)[:2] // 3
     scores[:, 200:, 250:] = 255
     cli(f"vectorize {write_scores('a.tif', decking=scores[0], hole=scores[1])} -o damage.gpkg")
@@ -95,7 +95,7 @@ def test_the_papers_counts_give_its_published_ratios(tp, fp, fn, ratios):
 
 
 def test_objects_found_missed_and_false(monkeypatch):
-    monkeypatch.setattr("geodamage.pipeline.scoring.BLOCK", 16)
+    monkeypatch.setattr("geodamage.pipeline.scoring.tally.BLOCK", 16)
     write_damage(boxes=[(10, 10, 30, 30), (50, 10, 54, 30), (100, 100, 120, 120)])
     overlapping = [ground(10, 10, 25, 30), ground(20, 10, 32, 30)]
     write_polygons(

@@ -15,7 +15,7 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.shift import measure_shift
 from geodamage.learn.recipe import Recipe
 from geodamage.learn.sampling import Crops, free_tiles
-from geodamage.pipeline.pairs import Earlier
+from geodamage.pipeline.inputs.pairs import Earlier
 from geodamage.store.card import read_card
 from geodamage.store.dataset import Dataset
 from tests.made import (

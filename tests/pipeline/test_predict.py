@@ -309,7 +309,7 @@ def test_several_devices_take_the_blocks_of_small_images_in_turn(model, monkeypa
         return TorchRuntime(file, "cpu", "fp32", 1)
 
     monkeypatch.setattr("geodamage.learn.blending.runtime_for", on_cpu)
-    for module in ("learn.blending", "pipeline.engine"):
+    for module in ("learn.blending", "pipeline.predicting.engine"):
         monkeypatch.setattr(f"geodamage.{module}.find_devices", lambda asked: gpus)
     for number in range(6):
         write_image(f"in/{number}.tif", painted(64, 64, red=[(0, 0, number, 10)]))

@@ -16,7 +16,7 @@ from geodamage.geo.polygons import IGNORE, Polygons, extents_message
 from geodamage.geo.scene import Scene
 from geodamage.geo.trace import Fragments, Regions, join, trace_block, trace_blocks
 from geodamage.geo.vectors import VectorSource, require_crs
-from geodamage.pipeline.batch import find_images
+from geodamage.pipeline.inputs.batch import find_images
 from geodamage.progress import log
 from geodamage.store.damage import Coverage, is_damage_file, read_coverage
 from geodamage.store.detections import Detections, fingerprint

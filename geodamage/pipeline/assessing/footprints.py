@@ -12,7 +12,7 @@ from geodamage.geo.grid import Grid
 from geodamage.geo.layer import Layer
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
 from geodamage.geo.vectors import VectorSource, require_crs
-from geodamage.pipeline.survey import Survey
+from geodamage.pipeline.inputs.survey import Survey
 from geodamage.progress import log
 from geodamage.repair.rules import OUTLINES, Roles
 from geodamage.store.assessment import BUILDINGS, summary_of

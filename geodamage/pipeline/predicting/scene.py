@@ -16,9 +16,9 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.learn.blending import BlockTask, Pass
-from geodamage.pipeline.engine import Engine
-from geodamage.pipeline.estimate import BYTES_PER_SCORE
-from geodamage.pipeline.passes import output_bands
+from geodamage.pipeline.predicting.engine import Engine
+from geodamage.pipeline.predicting.estimate import BYTES_PER_SCORE
+from geodamage.pipeline.predicting.passes import output_bands
 from geodamage.progress import log, progress_bar
 from geodamage.store import geotiff
 from geodamage.store.parts import Parts

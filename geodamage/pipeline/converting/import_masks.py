@@ -7,7 +7,7 @@ from pathlib import Path
 from geodamage.formats.labelled import find_splits
 from geodamage.formats.masks import LAYOUT, paired, parse_classes, samples_in
 from geodamage.geo.files import PathLike
-from geodamage.pipeline.importing import Importer, ImportResult
+from geodamage.pipeline.converting.importer import Importer, ImportResult
 from geodamage.store import geotiff
 
 

@@ -8,7 +8,7 @@ from geodamage.geo.blocks import Workers
 from geodamage.geo.box import Box
 from geodamage.geo.trace import Fragments, Regions, join, trace_block, trace_blocks
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.grading import FootprintGrades
+from geodamage.pipeline.vectorizing.footprint_grades import FootprintGrades
 from geodamage.progress import progress_bar
 from geodamage.store.damage import Coverage, DamageWriter
 from geodamage.store.prediction import Prediction, mask_classes, masks

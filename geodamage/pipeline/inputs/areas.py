@@ -7,7 +7,7 @@ from geodamage.geo.scene import Scene
 
 if TYPE_CHECKING:
     from geodamage.geo.vectors import VectorSource
-    from geodamage.pipeline.reviewed import ReviewedLabels
+    from geodamage.pipeline.tiling.reviewed import ReviewedLabels
 
 
 def open_areas(source: PathLike | None) -> "VectorSource | None":

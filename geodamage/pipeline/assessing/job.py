@@ -13,8 +13,8 @@ from geodamage.geo.features import Column, Features, ids_where
 from geodamage.geo.files import PathLike
 from geodamage.geo.polygons import IGNORE, class_name
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.footprints import read_footprints, read_near
-from geodamage.pipeline.survey import Survey
+from geodamage.pipeline.assessing.footprints import read_footprints, read_near
+from geodamage.pipeline.inputs.survey import Survey
 from geodamage.progress import log
 from geodamage.repair import zones as zoning
 from geodamage.repair.flights import Ground, counted_once, grounds_by_class

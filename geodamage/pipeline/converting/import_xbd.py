@@ -7,7 +7,7 @@ from geodamage.formats import xbd
 from geodamage.formats.labelled import find_splits, grade_names
 from geodamage.geo.files import PathLike
 from geodamage.geo.polygons import IGNORE
-from geodamage.pipeline.importing import Importer, ImportResult
+from geodamage.pipeline.converting.importer import Importer, ImportResult
 from geodamage.store import geotiff
 
 

@@ -8,7 +8,7 @@ from geodamage.errors import require
 from geodamage.formats import rescuenet
 from geodamage.formats.labelled import find_splits, grade_names
 from geodamage.geo.files import PathLike
-from geodamage.pipeline.importing import Importer, ImportResult
+from geodamage.pipeline.converting.importer import Importer, ImportResult
 from geodamage.store import geotiff
 
 

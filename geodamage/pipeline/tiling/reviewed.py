@@ -9,7 +9,7 @@ from geodamage.geo.files import digest
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import valid_parts
 from geodamage.geo.polygons import IGNORE, Polygons
-from geodamage.pipeline.survey import SurveyFiles
+from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.store.dataset import NOT
 from geodamage.store.detections import Detections
 from geodamage.store.review import REJECTED

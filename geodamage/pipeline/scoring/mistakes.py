@@ -1,7 +1,7 @@
 """The accuracy table of a report, and its largest false and missed objects."""
 
 from geodamage.pipeline.evaluate import Accuracy, accuracy_of
-from geodamage.pipeline.scoring import Subject, tally
+from geodamage.pipeline.scoring.tally import Subject, tally
 from geodamage.reporting.canvas import Canvas
 from geodamage.reporting.content import Mistake
 

@@ -11,7 +11,7 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.learn.devices import find_devices
 from geodamage.learn.recipe import MASK2FORMER
-from geodamage.pipeline.batch import find_images
+from geodamage.pipeline.inputs.batch import find_images
 from geodamage.store.card import Card, read_card, stored_provenance
 from geodamage.store.geopackage import require_suffix
 from geodamage.store.provenance import Provenance

@@ -13,7 +13,7 @@ from geodamage.geo.polygons import IGNORE, Polygons
 from geodamage.geo.runs import Runs
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.pipeline.confusion import Confusion
+from geodamage.pipeline.scoring.confusion import Confusion
 
 BLOCK = 4096
 COUNTED_PIXELS = 1 << 30

@@ -20,7 +20,7 @@ from geodamage.geo.layer import ClassRule
 from geodamage.geo.polygons import Polygons
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
-from geodamage.pipeline.batch import (
+from geodamage.pipeline.inputs.batch import (
     Image,
     Outcome,
     claim_folder,

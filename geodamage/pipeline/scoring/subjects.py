@@ -13,8 +13,8 @@ from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.vectors import VectorSource, require_crs
-from geodamage.pipeline.batch import find_images
-from geodamage.pipeline.scoring import Subject
+from geodamage.pipeline.inputs.batch import find_images
+from geodamage.pipeline.scoring.tally import Subject
 from geodamage.progress import log
 from geodamage.store.damage import is_damage_file, read_coverage
 

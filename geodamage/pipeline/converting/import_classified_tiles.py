@@ -11,9 +11,9 @@ from geodamage.formats.chips import DEFINITION, Chip, ChipFolder, patchworks
 from geodamage.geo.blocks import thread_count
 from geodamage.geo.files import PathLike, stamp
 from geodamage.geo.raster import raster_session
-from geodamage.pipeline.batch import Outcome
+from geodamage.pipeline.inputs.batch import Outcome
 from geodamage.pipeline.tile import TileResult, dataset_to_extend, tile_rule
-from geodamage.pipeline.tile_scene import SceneLabels, write_scene
+from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.progress import log, progress_bar
 from geodamage.store.dataset import RECORD, Dataset, SceneRecord
 from geodamage.store.provenance import Provenance

@@ -11,8 +11,8 @@ from geodamage.geo.blocks import Workers
 from geodamage.geo.grid import known
 from geodamage.learn.blending import BlockTask, Pass, class_order, windows_to_run
 from geodamage.learn.devices import find_devices
-from geodamage.pipeline.batch import Outcome, require_success
-from geodamage.pipeline.passes import plan_passes
+from geodamage.pipeline.inputs.batch import Outcome, require_success
+from geodamage.pipeline.predicting.passes import plan_passes
 from geodamage.store.staging import free_space
 
 # Scores compress to less than this unless most of the ground is damaged.

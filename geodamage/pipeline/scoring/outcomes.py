@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from geodamage.geo.trace import Fragments, Regions, join, trace_block, trace_blocks
-from geodamage.pipeline.scoring import Subject
+from geodamage.pipeline.scoring.tally import Subject
 from geodamage.store import geopackage
 from geodamage.store.provenance import Provenance
 from geodamage.store.styles import OUTCOMES, categorised_style

@@ -18,7 +18,7 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.resample import CELL
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
-from geodamage.pipeline.tiling import TileRule, choose_tiles
+from geodamage.pipeline.tiling.choice import TileRule, choose_tiles
 from geodamage.progress import progress_bar
 from geodamage.store import geotiff
 from geodamage.store.dataset import BEFORE, IMAGE, NOT, RECORD, SceneRecord, write_labels

@@ -14,7 +14,7 @@ from geodamage.geo.files import Paths, as_list
 from geodamage.geo.polygons import describe_extent
 from geodamage.geo.scene import Scene
 from geodamage.geo.shift import measure_shift
-from geodamage.pipeline.batch import Image, find_images
+from geodamage.pipeline.inputs.batch import Image, find_images
 from geodamage.progress import log
 
 # An earlier image of the same name that covers this share of the ground needs no other.

@@ -11,7 +11,7 @@ from geodamage.geo.files import digest
 from geodamage.geo.scene import Scene
 from geodamage.learn.blending import Pass
 from geodamage.learn.devices import find_devices
-from geodamage.pipeline.batch import Image
+from geodamage.pipeline.inputs.batch import Image
 from geodamage.progress import log
 from geodamage.store.card import ModelFile
 from geodamage.store.staging import beside

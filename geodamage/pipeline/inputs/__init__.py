@@ -1,0 +1,1 @@
+"""What several commands take: batches of images, pairs, boundaries and damage files."""
