@@ -25,7 +25,7 @@ files = $(1) $(if $(wildcard $(1)/*),$(1)/*)
 ASSESSED = $(if $(BUILDINGS),$(OUT)/buildings.gpkg)
 within = $(if $(1),--boundary $(1))
 
-.PHONY: demo map check paper paper-published paper-retrained install test lint bench
+.PHONY: demo map check paper paper-published paper-retrained install test lint docs bench
 
 demo: $(if $(REFERENCE),$(OUT)/accuracy.csv) $(OUT)/report/manifest.json
 	@echo "Open the report: $(OUT)/report/index.html"
@@ -84,6 +84,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate_commands.py > docs/commands.md
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(BENCH_OPTIONS)

@@ -96,14 +96,17 @@ def test_shell_completion():
 
 def test_imports_point_one_way():
     package = Path(geodamage.__file__).parent
-    for file in package.glob("*/**/*.py"):
+    for file in set(package.rglob("*.py")) - set(package.glob("__*__.py")):
         layer = file.relative_to(package).parts[0]
+        above = LAYERS[: LAYERS.index(layer)] if file.parent != package else LAYERS
         nodes = list(ast.walk(ast.parse(file.read_text())))
-        names = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+        froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+        assert not any(node.level for node in froms), file
+        names = [f"{node.module}.{alias.name}" for node in froms for alias in node.names]
         names += [
             alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names
         ]
-        banned = [f"geodamage.{above}" for above in LAYERS[: LAYERS.index(layer)]]
+        banned = [f"geodamage.{name}" for name in above]
         banned += ["torch"] * (layer != "learn")
         assert not [name for name in names if name.startswith(tuple(banned))], file
 

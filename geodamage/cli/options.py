@@ -24,7 +24,7 @@ def choice(name: str, text: str) -> Any:
 
 
 Images = Annotated[
-    list[str], Argument(metavar="IMAGE...", help="Files, folders of images, VRTs or GDAL paths.")
+    list[str], Argument(metavar="IMAGE", help="Files, folders of images, VRTs or GDAL paths.")
 ]
 RasterOutput = Annotated[str, output("OUT", "A .tif file, or a folder for one file per image.")]
 ImagesOption = Annotated[
@@ -62,7 +62,7 @@ ClassMap = Annotated[
     list[str] | None, option("--class-map", "OLD=NEW", "Rename or merge classes. Repeatable.")
 ]
 
-Datasets = Annotated[list[str], Argument(metavar="DATASET...", help="Folders made by tile.")]
+Datasets = Annotated[list[str], Argument(metavar="DATASET", help="Folders made by tile.")]
 Preset = Annotated[str, choice("preset", "From quickest to most accurate.")]
 Epochs = Annotated[
     int | None,

@@ -98,6 +98,8 @@ def _cached_graph(core: Any, file: ModelFile, weight_bits: int | None, size: int
     try:
         if graph is not None:
             _keep(graph, entry)
+            # The first run should use the very graph that later ones will.
+            graph = core.read_model(entry / "model.xml")
     except (OSError, RuntimeError) as error:
         log.debug(f"The converted model was not cached: {error}")
     return graph

@@ -7,7 +7,7 @@ WARM_UP = 0.05
 # By default: so many epochs, and at least so many steps.
 LENGTH, FINE_TUNING_LENGTH = (7, 1000), (7, 300)
 MIN_PATIENCE = 10
-MAX_VALIDATIONS = 20
+MAX_VALIDATIONS = 10
 
 
 @dataclass(frozen=True)

@@ -134,7 +134,8 @@ def check_settings(
         name, percent = class_name(given), round(value * 100, 6) if value <= 1 else value
         require(
             name in classes,
-            f"--threshold names {given}, but the classes with one are {', '.join(classes)}.",
+            f"--threshold names {given}, but the classes are {', '.join(classes)}."
+            + " Grades share one threshold, that of a building." * (BUILDING in classes),
         )
         require(
             FLOOR <= percent <= 100,

@@ -29,11 +29,11 @@ def dataset():
 
 
 def test_the_papers_recipe_is_as_published():
-    recipe = asdict(choose_recipe("paper", "balanced", {}, {"classes": ["decking", "hole"]}))
+    recipe = asdict(choose_recipe("paper", "balanced", False, {}, {"classes": ["decking", "hole"]}))
     published = {"arch": "mask2former", "encoder": "swin-large", "crop": 512, "batch_size": 4}
     published |= {"lr": 1e-4, "schedule": "constant", "val_share": 0.1, "class_weights": True}
     assert published.items() <= recipe.items()
-    assert not choose_recipe("paper", "balanced", {}, {"classes": ["hole"]}).class_weights
+    assert not choose_recipe("paper", "balanced", False, {}, {"classes": ["hole"]}).class_weights
 
 
 def test_the_papers_rule_stops_five_epochs_after_the_last_gain_in_loss():

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from affine import Affine
 from playwright.sync_api import expect, sync_playwright
 
 from tests import made
@@ -174,3 +175,24 @@ def test_no_damage_no_footprints_and_no_imagery(model, opened):
         page = opened(folder)
         assert "0.0 m²" in page.inner_text("#totals") and not page.locator("#start-review").count()
     assert "was not found" in page.inner_text("#mapping")
+
+
+def test_the_swipe_shows_before_on_its_left_and_after_on_its_right(model, opened):
+    write_image("in/a.tif", made.plain(600, 900))
+    write_image("old.tif", made.plain(300, 450, made.BLUE), made.ORIGIN @ Affine.scale(2))
+    cli(f"run in --before old.tif --model {model} -o out")
+    page = opened()
+
+    def sides():
+        found = (colour_at(page, x, 300)[0] for x in (200, 700))
+        return ["before" if abs(colour - made.BLUE).max() < 8 else "after" for colour in found]
+
+    assert sides() == ["before", "after"]
+    page.fill("#swipe", "0")
+    assert sides() == ["after", "after"]
+    frame = page.locator("#map").bounding_box()
+    page.mouse.move(frame["x"] + 4, middle := frame["y"] + frame["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(frame["x"] + frame["width"] - 20, middle)
+    page.mouse.up()
+    assert sides() == ["before", "before"]

@@ -48,7 +48,7 @@ def predict(
 @app.command(epilog=example("vectorize predictions/ -o damage.gpkg --min-area 0.1"))
 def vectorize(
     predictions: Annotated[
-        list[str], Argument(metavar="PREDICTION...", help="Files or folders made by predict.")
+        list[str], Argument(metavar="PREDICTION", help="Files or folders made by predict.")
     ],
     output: Annotated[
         str,
