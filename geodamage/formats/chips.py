@@ -1,11 +1,11 @@
 """Reading a Classified_Tiles folder: its overlapping chips, put back together as scenes."""
 
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import shapely
 
 from geodamage.errors import require, require_within
 from geodamage.formats.emd import Definition
@@ -132,11 +132,13 @@ class Patchwork:
     def _cover(self) -> Iterator[int]:
         """Enough chips to show all of the ground; at a stride of 128, about one in ten."""
         size = self.chips[0].grid.width
-        step, seen = math.gcd(size, *self.boxes.ravel().tolist()), set[Box]()
+        kept = np.zeros(len(self.boxes), bool)
         for index in np.argsort((self.boxes[:, :2] % size > 0).sum(1), kind="stable"):
-            cells = set(Box(*self.boxes[index].tolist()).cells(step)) if size <= 16 * step else None
-            if cells is None or not cells <= seen:
-                seen |= cells or set()
+            box = Box(*self.boxes[index].tolist())
+            near = touching(self.boxes, box)
+            shown = shapely.union_all(shapely.box(*self.boxes[near[kept[near]]].T))
+            if not shown.covers(shapely.box(*box)):
+                kept[index] = True
                 yield index
 
     def objects(self, grid: Grid, boxes: np.ndarray, classes: Classes) -> Polygons:
@@ -149,7 +151,7 @@ class Patchwork:
             for index in near:
                 box, path = Box(*boxes[index].tolist()), self.chips[index].labels
                 part = (box & block).shift(-box.left, -box.top)
-                with open_raster(str(path)) as mask, reading(str(path)):
+                with open_raster(str(path), placed=False) as mask, reading(str(path)):
                     require(mask.shape == box.shape, f"{path} is not of its image's size.")
                     place = joined[(box & block).within(block)]
                     np.maximum(place, read_values(mask, part), out=place)
@@ -159,7 +161,7 @@ class Patchwork:
 
 
 def _pixels(chip: Chip, box: Box, patch: Box) -> np.ndarray:
-    with open_raster(str(chip.image)) as dataset, reading(str(chip.image)):
+    with open_raster(str(chip.image), placed=False) as dataset, reading(str(chip.image)):
         return dataset.read(1, window=patch.shift(-box.left, -box.top).window).astype(float)
 
 

@@ -30,6 +30,9 @@ class Workers:
     def map(
         self, function: Callable[[Block], Result], blocks: Iterable[Block]
     ) -> Generator[Result, None, None]:
+        if self.count == 1 and self.executor is None:  # a new thread must set up GDAL and PROJ anew
+            yield from map(function, blocks)
+            return
         executor = self.executor or ThreadPoolExecutor(self.count)
         running: deque[Future[Result]] = deque()
         try:

@@ -76,7 +76,7 @@ class Mosaic:
             wanted = (place & box).shift(-place.left, -place.top)
             for piece, (new_rgb, new_state) in self.sources[index].pieces(wanted, colours):
                 into, out_of = (piece & local).within(local), (piece & local).within(piece)
-                if state[into].any():
+                if state[into].any() and not (new_state[out_of] == VALID).all():
                     wins = (new_state[out_of] == VALID) | (state[into] == EMPTY)
                     rgb[into][wins], state[into][wins] = (
                         new_rgb[out_of][wins],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
 
+import cv2
 import numpy as np
 from affine import Affine
 
@@ -211,9 +212,9 @@ class Scene:
     def _read_pair(self, box: Box, colours: bool) -> Pixels:
         before, seen = self.before.read(box, colours)
         after, valid = self.after.read(box, colours) if seen.any() else (before, seen)
-        pixels, valid = np.concatenate([after, before], 2), valid & seen
-        if colours:
-            fill_gaps(pixels, valid, (0, 0, 0))
+        if not colours:
+            return after, valid & seen
+        fill_gaps(pixels := cv2.merge([after, before]), valid := valid & seen, (0, 0, 0))
         return pixels, valid
 
     def _paint_mosaic(self, pixels: Pixels, box: Box, index: int, colours: bool) -> None:

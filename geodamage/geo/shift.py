@@ -21,6 +21,7 @@ MIN_SIDE = 48
 AGREEMENT = 2
 # Rows of like houses match at several shifts. This share of a match is lost at the search's edge.
 FAR_PENALTY = 0.2
+GREYS = np.kron(np.eye(2), np.full(3, 1 / 3))
 
 
 def measure_shift(pair: Scene, most: float) -> np.ndarray | None:
@@ -41,6 +42,9 @@ def measure_shift(pair: Scene, most: float) -> np.ndarray | None:
 
 
 def _match(pair: Scene, reach: int) -> np.ndarray | None:
+    finest = min(mosaic.grid.resolution for mosaic in pair.mosaics + pair.before.mosaics)
+    if 2 * finest > pair.grid.resolution:  # nothing aliases, and it takes a fifth of the time
+        pair = replace(pair, resampling="nearest")
     shared = pair.extent & pair.before.extent & pair.grid.box
     reach = min(reach, min(shared.shape) // 4)
     cells = [cell for cell in shared.split(CELL) if min(cell.shape) >= max(MIN_SIDE, 4 * reach)]
@@ -58,7 +62,8 @@ def _likeness(pair: Scene, cell: Box, reach: int) -> Iterator[np.ndarray]:
     pixels, valid = pair.read(cell)
     if not valid.any():
         return
-    after, before = (_edges(rgb, valid) for rgb in np.split(pixels, 2, axis=2))
+    inside = cv2.erode(valid.view(np.uint8), np.ones((9, 9), np.uint8))
+    after, before = (_edges(grey, inside) for grey in cv2.split(cv2.transform(pixels, GREYS)))
     inner = cell.grow(-reach)
     across, down = inner.width // 2, inner.height // 2
     for column, row in np.ndindex(2, 2):
@@ -68,13 +73,12 @@ def _likeness(pair: Scene, cell: Box, reach: int) -> Iterator[np.ndarray]:
             yield cv2.matchTemplate(around, pattern, cv2.TM_CCOEFF_NORMED)
 
 
-def _edges(rgb: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def _edges(grey: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """Edges outlast a change of season, light and sensor. The mask's own are left out."""
-    grey = cv2.GaussianBlur(rgb.mean(2, dtype=np.float32), (0, 0), 1)
-    inside = cv2.erode(valid.view(np.uint8), np.ones((9, 9), np.uint8)).view(bool)
-    slope = np.hypot(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)) * inside
-    edges = slope / (cv2.GaussianBlur(slope, (0, 0), 8) + 4)
-    return (edges - float(edges.sum()) / max(1, int(inside.sum()))) * inside
+    grey = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 1)
+    slope = cv2.magnitude(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)) * inside
+    edges = slope / (cv2.blur(slope, (27, 27)) + 4)
+    return (edges - cv2.mean(edges, inside)[0]) * inside
 
 
 def _peak(maps: list[np.ndarray], reach: int) -> np.ndarray:

@@ -173,7 +173,7 @@ def _blend(
         check = check + scores.sum()
         for window, score in zip(batch, scores, strict=True):
             (down, across), (rows, columns) = weights[window], window.used.within(window.whole)
-            score = xp.where(score >= NEGLIGIBLE, score, 0)
+            score = score * (score >= NEGLIGIBLE)
             weighted = score * (scale * down[rows, None]) * across[columns]
             sums[:, *window.used.within(reach)] += xp.asarray(weighted.round(), dtype=xp.int16)
     if not np.isfinite(float(check)):

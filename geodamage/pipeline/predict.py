@@ -17,6 +17,7 @@ from geodamage.pipeline.inputs.batch import (
     Destination,
     Image,
     Outcome,
+    are_small,
     each_image,
     find_images,
 )
@@ -130,7 +131,7 @@ def predict(
             outcomes = each_image(found, lambda each: estimator.add(plan(open_scene(each), passes)))
             return estimator.total(outcomes, Path(output))
         adaptation = Adaptation(found, open_scene, Path(output), passes) if adapt else None
-        with open_engine(scheduler, device, threads) as engine:
+        with open_engine(scheduler, device, threads, len(found) > 1 and are_small(found)) as engine:
             outcomes = each_image(found, predict_image, engine.images)
     if adaptation:
         adaptation.remove()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from geodamage import defaults
 from geodamage.errors import require, require_choice
-from geodamage.geo.blocks import Workers, thread_count
+from geodamage.geo.blocks import Workers
 from geodamage.geo.box import Box
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths
@@ -20,6 +20,7 @@ from geodamage.pipeline.inputs.batch import (
     Outcome,
     each_image,
     find_images,
+    share_cores,
 )
 from geodamage.progress import progress_bar
 from geodamage.store import geotiff
@@ -53,6 +54,7 @@ def prepare(
         "resampling": resampling,
         "co": options,
     }
+    workers, each_threads = share_cores(found, threads)
 
     def prepare_image(image: Image) -> Outcome:
         scene = Scene.open(*image, bands, resampling)
@@ -67,11 +69,11 @@ def prepare(
         return destination.produce(
             image,
             made,
-            lambda: _write(clip(scene, areas), path, made, thread_count(threads), options),
+            lambda: _write(clip(scene, areas), path, made, each_threads, options),
         )
 
     with raster_session():
-        return destination.finish(each_image(found, prepare_image))
+        return destination.finish(each_image(found, prepare_image, workers))
 
 
 def _write(

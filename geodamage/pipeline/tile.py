@@ -7,7 +7,6 @@ from typing import Any
 
 from geodamage import defaults
 from geodamage.errors import InputError, OutsideBoundaryError, require, require_choice
-from geodamage.geo.blocks import thread_count
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule, require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message
@@ -16,7 +15,14 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
 from geodamage.limits import MAX_CLASSES, MAX_WINDOW
 from geodamage.pipeline.inputs.areas import clip, open_areas, stamps
-from geodamage.pipeline.inputs.batch import Image, Outcome, each_image, find_images, require_success
+from geodamage.pipeline.inputs.batch import (
+    Image,
+    Outcome,
+    each_image,
+    find_images,
+    require_success,
+    share_cores,
+)
 from geodamage.pipeline.inputs.pairs import Earlier
 from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.pipeline.tiling.choice import TileRule
@@ -100,9 +106,11 @@ def tile(
     extended = dataset_to_extend(folder, job, append, overwrite)
 
     with raster_session():
-        tiler = _Tiler(folder, source, areas, rule, thread_count(threads), overwrite, len(found))
+        workers, each_threads = share_cores(found, threads)
+        tiler = _Tiler(folder, source, areas, rule, each_threads, overwrite, len(found))
         tiler.reviewed, tiler.earlier = reviewed, earlier
-        tiler.records = {scene.name: scene for scene in extended.scenes} if extended else {}
+        kept = {scene.name: scene for scene in extended.scenes} if extended else {}
+        tiler.records = dict(kept)
         opened = each_image(found, tiler.open)
         if not tiler.inputs:
             require_success(opened, None)
@@ -114,10 +122,11 @@ def tile(
         settings |= {"classes": names, "resolution": metres}
         failed = {outcome.image: outcome for outcome in opened if outcome.status == "failed"}
         outcomes = each_image(
-            found, lambda image: failed.get(image.name) or tiler.write(image, settings)
+            found, lambda image: failed.get(image.name) or tiler.write(image, settings), workers
         )
 
-        records = [record for record in tiler.records.values() if record.tiles]
+        order = dict.fromkeys([*kept, *(image.name for image in found)])  # not that of finishing
+        records = [each for each in map(tiler.records.get, order) if each and each.tiles]
         dataset = Dataset(folder, all_names, metres, records, asdict(job), units)
         result = TileResult(
             str(folder),

@@ -63,21 +63,16 @@ def write_tiles(
     for level in range(top + 1):
         (folder / str(level)).mkdir(parents=True)
     # A parent is finished once its last child is, so few are open at a time.
-    open_tiles: dict[tuple[int, Place], np.ndarray] = {}
+    empty = np.full((TILE, TILE, 3), BACKGROUND, np.uint8)
+    open_tiles: dict[tuple[int, Place], np.ndarray] = defaultdict(empty.copy)
     order = _in_order(scenes)
     last = {(up, (x >> up, y >> up)): (x, y) for x, y in order for up in range(1, top + 1)}
     with progress_bar("report", len(order) * TILE**2) as bar:
         for place, half in Workers(threads).map(finest, order):
             for level, (x, y), parent in _ancestors(place, top):
                 if half is not None:
-                    tile = open_tiles.setdefault(
-                        (level, parent), np.full((TILE, TILE, 3), BACKGROUND, np.uint8)
-                    )
-                    tile[
-                        Box.square(x % 2 * len(half), y % 2 * len(half), len(half)).within(
-                            Box(0, 0, 0, 0)
-                        )
-                    ] = half
+                    quarter = Box.square(x % 2 * len(half), y % 2 * len(half), len(half))
+                    open_tiles[level, parent][quarter.within(Box.square(0, 0, TILE))] = half
                 if last[level, parent] != place:
                     break
                 done = open_tiles.pop((level, parent), None)

@@ -36,7 +36,7 @@ def write_dataset(
         return folder
     rule = TileRule(cells[0].box.width, cells[0].box.width, 0, 0, False, 0)
 
-    def write(piece: Piece) -> SceneRecord | None:
+    def write(piece: Piece) -> SceneRecord:
         labelled, scene, tiles = piece
         path = folder / "scenes" / f"{scene.name}-{made.key[:10]}"
         if not (path / RECORD).exists():
@@ -47,7 +47,7 @@ def write_dataset(
             write_scene(path, scene, labels, rule, made, 1)
         return replace(SceneRecord(**read_json(path / RECORD)), source=labelled.record.source)
 
-    records = list(filter(None, map(write, _pieces(cells, barred))))
+    records = list(Workers(thread_count()).map(write, _pieces(cells, barred)))
     replace(source, path=folder, scenes=records, provenance=asdict(made)).save(made)
     return folder
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from geodamage import defaults
 from geodamage.errors import require
-from geodamage.formats.chips import DEFINITION, Chip, ChipFolder, patchworks
-from geodamage.geo.blocks import thread_count
+from geodamage.formats.chips import DEFINITION, Chip, ChipFolder, Patchwork, patchworks
+from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.files import PathLike, stamp
 from geodamage.geo.raster import raster_session
 from geodamage.pipeline.inputs.batch import Outcome
@@ -73,8 +73,9 @@ def _write(
     )
     if grids[0].in_pixels:
         log.warning("The chips have no georeference, so validation may share ground with training.")
-    records = []
-    for work in works:
+    side_by_side = len(works) >= 4 * threads
+
+    def write(work: Patchwork) -> SceneRecord:
         name, size = f"chips_{work.chips[0].image.stem}", work.chips[0].grid.width
         path = folder / "scenes" / f"{name}-{job.key[:10]}"
         if overwrite or not (path / RECORD).exists():
@@ -82,9 +83,11 @@ def _write(
             objects = work.objects(scene.grid, tiles, chips.classes)
             labels = SceneLabels.on_tiles(scene, objects, chips.names, np.unique(tiles, axis=0), 0)
             rule = tile_rule(job.settings["recipe"], size, size, None, None, 0)
-            write_scene(path, scene, labels, rule, job, threads)
-        records.append(SceneRecord(**read_json(path / RECORD)))
-    records = [record for record in records if record.tiles]
+            write_scene(path, scene, labels, rule, job, 1 if side_by_side else threads)
+        return SceneRecord(**read_json(path / RECORD))
+
+    written = Workers(threads if side_by_side else 1).map(write, works)
+    records = [record for record in written if record.tiles]
     require(
         any(record.objects for record in records), f"The labels of {chips.path} are all background."
     )

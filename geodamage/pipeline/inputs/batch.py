@@ -15,7 +15,7 @@ from geodamage.errors import (
     OutsideBoundaryError,
     require,
 )
-from geodamage.geo.blocks import Workers
+from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.files import PathLike, Paths, find_rasters, raster_name
 from geodamage.progress import log
 from geodamage.store import geotiff
@@ -23,6 +23,8 @@ from geodamage.store.parts import remove_parts
 from geodamage.store.provenance import Provenance, exists_error
 from geodamage.store.staging import MANIFEST, read_json, refuse_inputs, write_json
 from geodamage.version import __version__
+
+SMALL_BYTES = 16 << 20
 
 Status = Literal["written", "unchanged", "outside", "failed", "planned"]
 
@@ -66,6 +68,22 @@ def find_images(images: Paths, mosaic: str | None = None) -> list[Image]:
             "the other's. Rename one.",
         )
     return list(found.values())
+
+
+def are_small(images: Sequence[Image]) -> bool:
+    """Whether they have too few blocks to keep the cores busy. A VRT's size says nothing."""
+    files = (Path(path) for image in images for path in image.paths)
+    return all(
+        file.is_file() and file.stat().st_size < SMALL_BYTES and file.suffix.lower() != ".vrt"
+        for file in files
+    )
+
+
+def share_cores(images: Sequence[Image], threads: int | None) -> tuple[Workers, int]:
+    """Workers for the images, and the threads for each."""
+    cores = thread_count(threads)
+    side_by_side = len(images) >= 4 * cores and are_small(images)
+    return (Workers(cores), 1) if side_by_side else (Workers(1), cores)
 
 
 def each_image(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from geodamage.errors import InputError
@@ -25,11 +25,13 @@ MAX_IMAGES_AT_ONCE = 16
 class Engine:
     predict: Callable[[BlockTask], bytes]
     blocks: Workers
-    images: Workers | None  # for several at once, lest small images leave workers idle
+    images: Workers  # for several at once, lest small images leave workers idle
 
 
 @contextmanager
-def open_engine(scheduler: str | None, device: str, threads: int | None) -> Iterator[Engine]:
+def open_engine(
+    scheduler: str | None, device: str, threads: int | None, small: bool
+) -> Iterator[Engine]:
     # The blocks' executor closes first, so that on Ctrl-C the images' threads end at once.
     with _pool(MAX_IMAGES_AT_ONCE) as images, ExitStack() as stack:
         if scheduler is not None:
@@ -39,7 +41,9 @@ def open_engine(scheduler: str | None, device: str, threads: int | None) -> Iter
             yield Engine(predict_block_remotely, blocks, images)
         elif (devices := find_devices(device)) == ("cpu",):
             # One block more than the network takes at once, so that reading overlaps with it.
-            yield Engine(predict_block, Workers(cpu_streams(thread_count(threads)) + 1), None)
+            count = cpu_streams(thread_count(threads)) + 1
+            at_once = replace(images, count=count // 2) if small else Workers(1)
+            yield Engine(predict_block, stack.enter_context(_pool(count)), at_once)
         else:
             readers = min(thread_count(threads), READERS_PER_GPU * len(devices))
             blocks = stack.enter_context(_pool(max(len(devices) + 1, readers)))
