@@ -14,7 +14,8 @@ from geodamage.geo.grid import Grid
 IGNORE = "ignore"
 # Classes that grade a whole building, from the least damaged: xBD's levels, and a merged one.
 LEVELS = ("no-damage", "minor-damage", "major-damage", "destroyed")
-GRADES = ("standing", *LEVELS)
+UNDAMAGED = ("no-damage", "standing")
+GRADES = (*UNDAMAGED, *LEVELS[1:])
 
 
 def class_name(value: object) -> str:

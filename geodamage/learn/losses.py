@@ -7,11 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from geodamage.geo.polygons import UNDAMAGED
 from geodamage.learn.model import Model
 from geodamage.store.dataset import PRESENT, UNKNOWN, LabelledScene
 
 FOCAL_GAMMA = 2
 GRADE_WEIGHT = 0.5
+# Most buildings are undamaged, so that a doubtful one would otherwise be called so.
+UNDAMAGED_WEIGHT = 1 / 3
 
 
 def targets(labels: Tensor, exclusive: bool) -> tuple[Tensor, Tensor]:
@@ -63,7 +66,9 @@ class Objective(nn.Module):
             each = each * (self.weights[0] + (extra.sum(1) if exclusive else extra))
         loss = each.sum() / (known.any(1) if exclusive else known).sum().clamp(min=1)
         if self.kind == "dice" and self.model.card.graded:
-            return loss + _grading_loss(logits, present, known)
+            return loss + _grading_loss(
+                logits, present, known, self.model.card.classes[0] in UNDAMAGED
+            )
         if self.kind == "dice":
             return loss + _dice(self.model.scores(logits) * known, present)
         return loss
@@ -81,12 +86,14 @@ def _exclusive_entropy(logits: Tensor, present: Tensor, known: Tensor) -> Tensor
     return logits.logsumexp(1) - logits.masked_fill(~possible, -1e9).logsumexp(1)
 
 
-def _grading_loss(logits: Tensor, present: Tensor, known: Tensor) -> Tensor:
+def _grading_loss(logits: Tensor, present: Tensor, known: Tensor, has_undamaged: bool) -> Tensor:
     """Finding buildings, and grading those that are there. Few pixels are, so each counts apart."""
     building = present.any(1, keepdim=True)
     found = (1 - logits.softmax(1)[:, :1]) * known.all(1, keepdim=True)
     grades = logits[:, 1:].log_softmax(1)
-    entropy = -(grades * present).sum() / building.sum().clamp(min=1)
+    weights = present.float()
+    weights[:, 0] *= UNDAMAGED_WEIGHT if has_undamaged else 1
+    entropy = -(grades * weights).sum() / weights.sum().clamp(min=1)
     return _dice(found, building) + GRADE_WEIGHT * (
         entropy + _dice(grades.exp() * building, present)
     )

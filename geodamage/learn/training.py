@@ -90,6 +90,8 @@ def run_training(
     elif resume_from:
         sized_for = read_card(resume_from).training["sized_for"]
     budget = CPU if sized_for == "cpu" else GPU
+    if recipe.graded:  # the same pixels then show four times as many buildings of a rare grade
+        budget = replace(budget, crop=budget.crop // 2, batch_size=4 * budget.batch_size)
     if limits.threads:
         torch.set_num_threads(limits.threads)
     earlier = None if init is None else load_model(init)

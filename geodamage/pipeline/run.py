@@ -10,6 +10,7 @@ from geodamage.errors import IncompleteError, InputError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule
+from geodamage.geo.polygons import GRADES
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.assess import AssessResult, write_assessed
@@ -28,7 +29,7 @@ from geodamage.pipeline.predict import predict
 from geodamage.pipeline.predicting.passes import output_bands, plan_passes
 from geodamage.pipeline.report import report
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
-from geodamage.repair.rules import KNOWN_GRADES, OUTLINES
+from geodamage.repair.rules import OUTLINES
 from geodamage.store.assessment import TABLE_SUFFIXES
 from geodamage.store.prediction import Prediction
 from geodamage.store.review import Review
@@ -185,7 +186,7 @@ def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) ->
             "and a model of damage.",
         )
         return None
-    is_graded = [name in KNOWN_GRADES for name in classes if name not in OUTLINES]
+    is_graded = [name in GRADES for name in classes if name not in OUTLINES]
     require(
         len(set(is_graded)) == 1,
         "The models give both grades and areas of damage. Run each kind on its own.",

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 
 from geodamage import defaults
 from geodamage.errors import InputError, require
-from geodamage.geo.polygons import class_name
+from geodamage.geo.polygons import GRADES, UNDAMAGED, class_name
 from geodamage.progress import log
 
 NOT_OBSERVED, DUPLICATE, NOT_FOUND = "not observed", "duplicate", "no building found"
 STATES = ("none detected", "minor", "moderate", "severe", "destroyed")
 HOLES, OUTLINES = ("hole", "holes"), ("building", "buildings", "roof")
-UNDAMAGED = ("no-damage", "standing")
-KNOWN_GRADES = (*UNDAMAGED, "minor-damage", "major-damage", "destroyed")
 
 Settings = Mapping[str, float]
 
@@ -76,7 +74,7 @@ class Roles:
             f"The only class is {', '.join(present)}, which is not damage. "
             "Give these polygons as --buildings.",
         )
-        known = [name for name in KNOWN_GRADES if name in classes]
+        known = [name for name in GRADES if name in classes]
         if grades or (known and len(known) == len(classes)):
             return cls((grades or known)[::-1], [], grades or known)
         require(
@@ -97,7 +95,7 @@ class Roles:
     @property
     def _only_damage(self) -> bool:
         """A model may give `destroyed` and nothing else, and then finds no intact building."""
-        return self.grades[0] in KNOWN_GRADES and self.grades[0] not in UNDAMAGED
+        return self.grades[0] in GRADES and self.grades[0] not in UNDAMAGED
 
     @property
     def first_damaged(self) -> int:

@@ -142,10 +142,18 @@ def train(
         ),
     ] = None,
     crop: Annotated[
-        int | None, option("--crop", "N", "Side of a training crop: 256 on a CPU, 512 on a GPU.")
+        int | None,
+        option(
+            "--crop", "N", "Side of a training crop: 256 on a CPU, 512 on a GPU; half for grades."
+        ),
     ] = None,
     batch_size: Annotated[
-        int | None, option("--batch-size", "N", "Crops in a step: 4 on a CPU, 16 on a GPU.")
+        int | None,
+        option(
+            "--batch-size",
+            "N",
+            "Crops in a step: 4 on a CPU, 16 on a GPU; 4 times that for grades.",
+        ),
     ] = None,
     sampling: Annotated[
         str | None, choice("sampling", "Crops near objects, or each tile once an epoch.")
