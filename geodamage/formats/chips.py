@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from geodamage.errors import require, require_within
+from geodamage.errors import InputError, require, require_within
 from geodamage.formats.emd import Definition
 from geodamage.formats.labelled import BACKGROUND
 from geodamage.formats.masks import Classes, read_values, trace_classes
@@ -64,8 +64,7 @@ class ChipFolder:
         )
         require(images, f"{path / 'images'} holds no chip.")
         if alone := sorted(images.keys() ^ labels.keys()):
-            require(
-                False,
+            raise InputError(
                 f"{path} has {len(alone)} chips with no image or no labels, "
                 f"such as {alone[0]}. Copy the whole folder again.",
             )

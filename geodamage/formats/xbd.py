@@ -12,7 +12,7 @@ from affine import Affine
 from geodamage.errors import InputError, require
 from geodamage.formats.labelled import Sample
 from geodamage.geo.crs import metric_crs, parse_crs, reproject_points
-from geodamage.geo.files import RASTER_SUFFIXES, beside, files_in, load_json
+from geodamage.geo.files import RASTER_SUFFIXES, files_in, load_json, side_files
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import valid_parts
 from geodamage.geo.polygons import Polygons, class_name
@@ -31,7 +31,7 @@ def samples_in(folder: Path) -> list[Sample]:
     samples = []
     for name in (stem.removesuffix(AFTER) for stem in images if stem.endswith(AFTER)):
         labels = folder / "labels" / f"{name}{AFTER}.json"
-        labels, *_ = *beside(labels, ".json"), labels
+        labels, *_ = *side_files(labels, ".json"), labels
         before = images.get(name + BEFORE)
         samples.append(Sample(name, images[name + AFTER], labels, partial(_read, labels), before))
     return samples

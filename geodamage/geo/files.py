@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,11 @@ def without_query(path: str) -> str:
     return path.partition("?")[0] if "://" in path else path
 
 
+def name_key(name: str) -> str:
+    """Some file systems tell neither case nor the two spellings of an accent apart."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
@@ -49,7 +55,7 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in visible if path.suffix.lower() in suffixes)
 
 
-def beside(path: PathLike, *suffixes: str) -> list[Path]:
+def side_files(path: PathLike, *suffixes: str) -> list[Path]:
     """The files that differ from this one by such an ending, in small or capital letters."""
     spellings = ([Path(path).with_suffix(s) for s in (x.lower(), x.upper())] for x in suffixes)
     return [file for each in spellings if (file := next(filter(Path.is_file, each), None))]

@@ -97,6 +97,11 @@ class Grid:
         moved = self.transform @ Affine.translation(box.left, box.top)
         return replace(self, transform=moved, width=box.width, height=box.height)
 
+    def coarser(self, factor: int) -> "Grid":
+        """From the same corner, each pixel a square of so many a side."""
+        width, height = -(-self.width // factor), -(-self.height // factor)
+        return Grid(self.crs, self.transform @ Affine.scale(factor), width, height)
+
     def box_in(self, other: "Grid") -> Box | None:
         """Where this grid lies in another, if their pixels coincide."""
         if not same_crs(self.crs, other.crs):

@@ -20,7 +20,7 @@ from rasterio.io import DatasetReader
 from geodamage.errors import InputError, require, require_within
 from geodamage.geo.box import Box
 from geodamage.geo.crs import PIXELS, fits_crs, is_on_earth, is_pixels, parse_crs, unmistakable
-from geodamage.geo.files import IN_GEODATABASE, beside, digest, raster_name, stamp
+from geodamage.geo.files import IN_GEODATABASE, digest, raster_name, side_files, stamp
 from geodamage.geo.grid import Grid
 from geodamage.limits import MAX_PIXELS, MAX_SIDE
 
@@ -162,7 +162,7 @@ def _crs_of(path: str, dataset: DatasetReader) -> str | None:
     """GDAL reads an image's world file, but not the .prj that users keep beside it."""
     if dataset.crs:
         return unmistakable(dataset.crs.to_wkt(version="WKT2_2019"))
-    for file in beside(path, ".prj"):
+    for file in side_files(path, ".prj"):
         try:
             return parse_crs(file.read_text("utf-8-sig", "replace"))
         except InputError:
@@ -175,7 +175,7 @@ def _crs_of(path: str, dataset: DatasetReader) -> str | None:
 def _transform_of(path: str, dataset: DatasetReader) -> Affine:
     """GDAL passes over a world file that it cannot parse, and reads 670,000.5 as 670."""
     suffix = Path(path).suffix
-    for file in beside(path, f".{suffix[1:2]}{suffix[-1:]}w", f".{suffix[1:]}w", ".wld"):
+    for file in side_files(path, f".{suffix[1:2]}{suffix[-1:]}w", f".{suffix[1:]}w", ".wld"):
         if dataset.transform.is_identity:
             return _world_file(file)
         if file.name in (Path(each).name for each in dataset.files):

@@ -1,11 +1,9 @@
 """A scene at a whole fraction of its size, each pixel the mean of a square of its own."""
 
-from collections import OrderedDict
-from dataclasses import replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
-from affine import Affine
 
 from geodamage.geo.box import Box
 from geodamage.geo.mosaic import Pixels, paint
@@ -15,18 +13,11 @@ CELL = 128
 # Shared by all scenes: 256 MB.
 KEPT_CELLS = 4096
 
-_kept: OrderedDict[tuple[str, int, Box], Pixels] = OrderedDict()
-
 
 class ReducedScene:
     def __init__(self, scene: Scene, factor: int) -> None:
-        self.full, self.factor, self.key = scene, factor, scene.path + scene.stamp
-        self.grid = replace(
-            scene.grid,
-            transform=scene.grid.transform @ Affine.scale(factor),
-            width=-(-scene.grid.width // factor),
-            height=-(-scene.grid.height // factor),
-        )
+        self.full, self.factor = scene, factor
+        self.grid = scene.grid.coarser(factor)
         self.held: Pixels | None = None
 
     @property
@@ -46,11 +37,7 @@ class ReducedScene:
                 own[inside.within(box)] = whole[inside.within(self.grid.box)]
             return pixels
         for cell in inside.cells(CELL):
-            key = (self.key, self.factor, cell)
-            _kept[key] = _kept.pop(key) if key in _kept else self._reduce(cell)
-            paint(pixels, box, _kept[key], cell)
-            if len(_kept) > KEPT_CELLS:
-                _kept.popitem(last=False)
+            paint(pixels, box, _kept(self, cell), cell)
         return pixels
 
     def _blank(self, box: Box) -> Pixels:
@@ -66,3 +53,6 @@ class ReducedScene:
             for each in (rgb, valid.view(np.uint8) * np.uint8(255))
         )
         return rgb, seen == 255
+
+
+_kept = lru_cache(KEPT_CELLS)(ReducedScene._reduce)

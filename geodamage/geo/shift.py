@@ -7,7 +7,6 @@ from itertools import islice
 
 import cv2
 import numpy as np
-from affine import Affine
 
 from geodamage.geo.box import Box
 from geodamage.geo.resample import CELL
@@ -17,8 +16,8 @@ from geodamage.geo.scene import Scene
 SEARCH_PIXELS = 24
 MATCHED_CELLS, TRIED_CELLS = 8, 128
 MIN_SIDE = 48
-# Two halves of the ground must find the same shift, within so many pixels.
-AGREEMENT = 2
+# A match stands out from the other shifts by so many deviations. Unrelated scenes reach 4.5.
+MIN_CLARITY = 5
 # Rows of like houses match at several shifts. This share of a match is lost at the search's edge.
 FAR_PENALTY = 0.2
 GREYS = np.kron(np.eye(2), np.full(3, 1 / 3))
@@ -28,20 +27,18 @@ def measure_shift(pair: Scene, most: float) -> np.ndarray | None:
     """Pixels right and down that bring the image onto the earlier one; None if nothing matches."""
     reach = most / pair.grid.resolution
     factor = math.ceil(reach / SEARCH_PIXELS)
-    grid = replace(
-        pair.grid,
-        transform=pair.grid.transform @ Affine.scale(factor),
-        width=pair.grid.width // factor,
-        height=pair.grid.height // factor,
-    )
-    rough = _match(replace(pair, grid=grid, boundary=None), math.ceil(reach / factor))
-    if rough is None or factor == 1:
-        return rough
-    rest = _match(replace(pair.moved_by_pixels(factor * rough), boundary=None), factor + 2)
-    return factor * rough + (0 if rest is None else rest)
+    # The whole search is made however little is asked, since the other shifts judge the best.
+    if (likeness := _match(replace(pair, grid=pair.grid.coarser(factor)), SEARCH_PIXELS)) is None:
+        return None
+    rough, clarity = _peak(likeness, reach / factor)
+    if clarity < MIN_CLARITY:
+        return None
+    closer = _match(pair.moved_by_pixels(factor * rough), factor + 2) if factor > 1 else None
+    return factor * rough + (0 if closer is None else _peak(closer, 2 * factor)[0])
 
 
 def _match(pair: Scene, reach: int) -> np.ndarray | None:
+    """The correlation of the two images at every shift within reach."""
     finest = min(mosaic.grid.resolution for mosaic in pair.mosaics + pair.before.mosaics)
     if 2 * finest > pair.grid.resolution:  # nothing aliases, and it takes a fifth of the time
         pair = replace(pair, resampling="nearest")
@@ -51,10 +48,7 @@ def _match(pair: Scene, reach: int) -> np.ndarray | None:
     tried = (cells[i] for i in np.random.default_rng(0).permutation(len(cells))[:TRIED_CELLS])
     matched = filter(None, (list(_likeness(pair, cell, reach)) for cell in tried))
     maps = [each for cell in islice(matched, MATCHED_CELLS) for each in cell]
-    if len(maps) < 2:
-        return None
-    whole, first, second = (_peak(part, reach) for part in (maps, maps[::2], maps[1::2]))
-    return whole if abs(first - second).max() <= AGREEMENT else None
+    return np.mean(maps, 0) if maps else None
 
 
 def _likeness(pair: Scene, cell: Box, reach: int) -> Iterator[np.ndarray]:
@@ -81,9 +75,13 @@ def _edges(grey: np.ndarray, inside: np.ndarray) -> np.ndarray:
     return (edges - cv2.mean(edges, inside)[0]) * inside
 
 
-def _peak(maps: list[np.ndarray], reach: int) -> np.ndarray:
+def _peak(likeness: np.ndarray, most: float) -> tuple[np.ndarray, float]:
+    """The best shift up to so long, and the robust deviations by which it stands out."""
+    reach = len(likeness) // 2
     shifts = np.mgrid[-reach : reach + 1, -reach : reach + 1][::-1].reshape(2, -1).T
-    nearness = 1 - FAR_PENALTY * np.hypot(*shifts.T) / max(1, reach)
-    likeness = np.mean(maps, 0)
-    peaks = likeness * (likeness == cv2.dilate(likeness, np.ones((3, 3), np.uint8)))
-    return shifts[(peaks.ravel() * nearness).argmax()]
+    length, above = np.hypot(*shifts.T), likeness.ravel() - np.median(likeness)
+    is_peak = (likeness == cv2.dilate(likeness, np.ones((3, 3), np.uint8))).ravel() & (
+        length <= most
+    )
+    best = (above * is_peak * (1 - FAR_PENALTY * length / reach)).argmax()
+    return shifts[best], is_peak[best] * above[best] / max(1.48 * np.median(abs(above)), 1e-6)

@@ -1,14 +1,13 @@
 """Users' polygon files: finding the layer for each image."""
 
 import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from geodamage.errors import InputError, require
-from geodamage.geo.files import PathLike, beside, files_in, stamp
+from geodamage.geo.files import PathLike, files_in, name_key, side_files, stamp
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import ClassRule, Layer, list_some, polygon_layers
 from geodamage.geo.polygons import Polygons, describe_extent, search_bounds
@@ -19,13 +18,9 @@ SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 MANY_FEATURES, SEARCH_METRES = 100_000, 1000
 
 
-def _exact_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _loose_key(name: str) -> str:
     """Geodatabases store `2017-x y` as `_2017_x_y`."""
-    return re.sub(r"\W", "_", _exact_key(name)).strip("_")
+    return re.sub(r"\W", "_", name_key(name)).strip("_")
 
 
 def split_layer(source: str) -> tuple[str, str | None]:
@@ -61,9 +56,9 @@ class VectorSource:
         require(layers, f"{path} has no polygon layer.")
         if wanted is not None:
             names = ", ".join(layer.name for layer in layers)
-            layers = [layer for layer in layers if _exact_key(layer.name) == _exact_key(wanted)]
+            layers = [layer for layer in layers if name_key(layer.name) == name_key(wanted)]
             require(layers, f"{path} has no polygon layer named {wanted}. Its layers: {names}.")
-        elif not in_folder and (named := [x for x in layers if _exact_key(x.name) == prefer]):
+        elif not in_folder and (named := [x for x in layers if name_key(x.name) == prefer]):
             layers = named
         elif not in_folder and any(layer.is_coverage for layer in layers):
             layers = damage_layers(layers)
@@ -77,7 +72,7 @@ class VectorSource:
     def files(self) -> list[str]:
         paths = sorted({layer.path for layer in self.layers})
         shapefiles = (path for path in paths if path.lower().endswith(".shp"))
-        parts = [part for path in shapefiles for part in beside(path, *SHAPEFILE_PARTS)]
+        parts = [part for path in shapefiles for part in side_files(path, *SHAPEFILE_PARTS)]
         # Edits that QGIS has saved to an open GeoPackage are still in its log.
         logs = [Path(f"{path}-wal") for path in paths]
         return paths + [str(file) for file in parts + logs if file.exists() and file.stat().st_size]
@@ -92,7 +87,7 @@ class VectorSource:
 
     @cached_property
     def _by_key(self) -> dict[Callable[[str], str], dict[str, list[Layer]]]:
-        found: dict = {_exact_key: {}, _loose_key: {}}
+        found: dict = {name_key: {}, _loose_key: {}}
         for name, layer in zip(self._names, self.layers, strict=True):
             for key, layers in found.items():
                 layers.setdefault(key(name), []).append(layer)

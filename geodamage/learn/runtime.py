@@ -1,7 +1,7 @@
 """What runs a model on a device, loaded once in each process."""
 
 import threading
-from collections import OrderedDict
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any, Protocol
 
@@ -26,20 +26,14 @@ class Runtime(Protocol):
     def scores(self, pixels: Any) -> Any: ...
 
 
-_loaded: OrderedDict[tuple, Runtime] = OrderedDict()
 _loading = threading.Lock()
 
 
 def runtime_for(
     model: ModelFile, device: str, precision: str, threads: int, size: int | None
 ) -> Runtime:
-    key = (model.sha256, device, precision, threads, size)
-    with _loading:
-        if key not in _loaded:
-            _loaded[key] = _load(model, device, precision, threads, size)
-            if len(_loaded) > KEPT_LOADED:
-                _loaded.popitem(last=False)
-        return _loaded[key]
+    with _loading:  # or each thread would load its own
+        return _load(model, device, precision, threads, size)
 
 
 def cpu_streams(threads: int) -> int:
@@ -47,6 +41,7 @@ def cpu_streams(threads: int) -> int:
     return max(1, threads // 4)
 
 
+@lru_cache(KEPT_LOADED)
 def _load(model: ModelFile, device: str, precision: str, threads: int, size: int | None) -> Runtime:
     precision = "fp32" if precision == "auto" and not model.card.half else precision
     optimised = device == "cpu" and find_spec("openvino") is not None

@@ -128,7 +128,7 @@ class Crops(Dataset[Sample]):
         else:
             centre = self._centre(rng, scene, tile, on_class)
         centre = np.rint(centre) - 0.5  # a plain view then maps pixel centres to pixel centres
-        box = Box.around(reach + centre).grow(2 + MISFIT * (card.channels > 3))
+        box = Box.around(reach + centre).grow(2 + MISFIT * card.paired)
         pixels, valid, labels = scene.read(box, card.classes, tile)
         view = shift(centre - box[:2]) @ view
         fill_gaps(pixels, valid, card.blank_colour)

@@ -19,16 +19,17 @@ MIN_CELL_SIZE = 16
 MARGIN_PIXELS = 2
 
 
+Cells = dict[tuple[int, int, int], set[str]]
+
+
 class Cell(NamedTuple):
     scene: LabelledScene
     box: Box
 
 
-def ground_cells(
-    scenes: Sequence[LabelledScene], size: int
-) -> dict[tuple[int, int, int], set[str]]:
+def ground_cells(scenes: Sequence[LabelledScene], size: int) -> Cells:
     """Squares that cover the tiles, by scene number, left and top, with the classes in each."""
-    cells: dict[tuple[int, int, int], set[str]] = {}
+    cells: Cells = {}
     for number, scene in enumerate(scenes):
         tiles = np.minimum(scene.tiles, np.tile(scene.scene.grid.box[2:], 2))
         cells |= {(number, *corner): set() for corner in _corners_of_cells(tiles, size)}
@@ -38,6 +39,13 @@ def ground_cells(
             ):
                 cells.get((number, *corner), set()).add(name)
     return cells
+
+
+def enough_cells(scenes: Sequence[LabelledScene], size: int, count: int) -> tuple[int, Cells]:
+    """Their size is halved until there are so many."""
+    while len(cells := ground_cells(scenes, size)) < count and size >= 2 * MIN_CELL_SIZE:
+        size //= 2
+    return size, cells
 
 
 def _corners_of_cells(bounds: np.ndarray, size: int) -> list[tuple[int, int]]:
@@ -58,9 +66,7 @@ def choose_cells(
     seed: int,
 ) -> list[Cell]:
     """A share of the ground, and the same share of each dataset's ground that holds each class."""
-    cells = ground_cells(scenes, size)
-    while share < 1 and len(cells) < MIN_CELLS and size >= 2 * MIN_CELL_SIZE:
-        cells = ground_cells(scenes, size := size // 2)
+    size, cells = enough_cells(scenes, size, MIN_CELLS if share < 1 else 1)
     share = min(share, most_pixels / size**2 / len(cells))
     counts = {name: sum(name in held for held in cells.values()) for name in classes}
     rarest_first, places = sorted(classes, key=counts.__getitem__), list(cells)

@@ -137,12 +137,13 @@ def run_training(
     )
 
     model, state = objective.model, trainer.state
+    inherited = origin.training.get("sources", []) if origin else []
     record = {
         "device": team.device.type, "sized_for": sized_for, "processes": team.size, "crop": crop,
         "batch_size": trainer.batch_size, "class_weights": weights, "tiles": len(crops.tiles),
         "validation_cells": len(cells), "steps": state.step, "seconds": round(state.seconds, 1),
         "stopped_by": state.stopped_by, "best_epoch": state.best_epoch, "history": state.history,
-        "sources": sorted({scene.record.source for scene in scenes}),
+        "sources": sorted({*inherited, *(scene.identity for scene in scenes)}),
     }  # fmt: skip
     model.card = replace(card, training=record)
     if team.leads:

@@ -124,13 +124,15 @@ def accuracy_of(
 ) -> Accuracy:
     """For each class, a row per image and group, and last the total."""
     counts: dict[str, dict[str, Counts]] = defaultdict(lambda: defaultdict(Counts))
-    confusions = {}
+    of_class: dict[str, dict[str, Confusion]] = defaultdict(dict)
+    confusions = []
     for subject, (sides, confusion) in zip(subjects, tallies, strict=True):
-        confusions[subject.name] = confusion
+        confusions += [confusion] * bool(sides)
         for name, pair in sides.items():
             counts[name][subject.name] += counts_of(*pair)
-    tables = [_class_rows(name, own, confusions, members) for name, own in counts.items()]
-    whole = Confusion.total(confusions.values())
+            of_class[name][subject.name] = confusion
+    tables = [_class_rows(name, own, of_class[name], members) for name, own in counts.items()]
+    whole = Confusion.total(confusions)
     xview2 = whole.xview2([table[-1] for table in tables])
     return Accuracy([*chain(*tables)], whole.matrix(list(counts)), xview2, unscored)
 

@@ -74,7 +74,7 @@ def predict(
     require(0 < block_size <= 16384, "--block-size must be from 1 to 16384 pixels.")
     found, passes = find_images(images, mosaic), plan_passes(models, recipe, size, padding, tta)
     areas, footprints = open_areas(boundary), open_areas(buildings)
-    earlier = Earlier.open(before, max_shift)
+    earlier = Earlier.open(before, len(found), max_shift)
     require_pairing(passes, earlier is not None)
     destination = Destination.open(output, "predict", found, overwrite or dry_run)
     if earlier:
@@ -87,8 +87,8 @@ def predict(
     settings |= {"near_buildings": near_buildings, "co": options}
 
     def to_predict(scene: Scene) -> Scene:
-        seen = clip(_as_model_sees(scene, card), areas)
-        return earlier.aligned(seen) if earlier else seen
+        seen = _as_model_sees(scene, card)
+        return clip(earlier.aligned(seen) if earlier else seen, areas)
 
     def as_given(image: Image) -> Scene:
         scene = Scene.open(*image, assume=assume)

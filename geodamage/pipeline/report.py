@@ -82,7 +82,7 @@ def report(
         )
         survey = files.read()
         scenes, missing = _scenes(survey, files.scenes)
-        earlier = _earlier_scenes(survey, scenes, Earlier.open(before))
+        earlier = _earlier_scenes(survey, scenes, Earlier.open(before, len(scenes)))
         others = [str(buildings)] if buildings else []
         others += [file for each in (truth, areas) if each for file in each.files]
         settings: dict[str, object] = {"title": title, "resolution": resolution, "classes": classes}

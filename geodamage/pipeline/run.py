@@ -99,9 +99,9 @@ def run(
         "--min-f1 needs --reference, and a value from 0 to 1.",
     )
     passes = plan_passes(models, recipe, size, padding, tta)
-    bands, paired = output_bands(passes), any(each.model.card.channels > 3 for each in passes)
+    bands, paired = output_bands(passes), any(each.model.card.paired for each in passes)
     check_settings(bands, min_area, thresholds)
-    Earlier.open(before, max_shift)
+    Earlier.open(before, 1, max_shift)
     if dst_crs:
         parse_crs(dst_crs)
     if review is not None:
@@ -189,7 +189,8 @@ def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) ->
     is_graded = [name in GRADES for name in classes if name not in OUTLINES]
     require(
         len(set(is_graded)) == 1,
-        "The models give both grades and areas of damage. Run each kind on its own.",
+        f"Of the classes {', '.join(classes)}, some are grades and some areas of damage. "
+        "Run each kind on its own, and check any --class-map.",
     )
     with raster_session():
         return Assessing.open(buildings, *repair)

@@ -87,13 +87,14 @@ def tile(
         rule = replace(rule, background=0.0, reviewed=True)
         with raster_session():
             reviewed = ReviewedLabels.of(
-                SurveyFiles.open(labels, images, mosaic, review, classes, class_field, class_map)
+                SurveyFiles.open(labels, images, mosaic, review, classes, class_field, class_map),
+                paired=bool(as_list(before)),
             )
     folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
     source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
     refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
     settings = asdict(rule) | {"class_field": class_field, "class_map": class_map}
-    earlier = Earlier.open(before, max_shift)
+    earlier = Earlier.open(before, len(found), max_shift)
     settings["max_shift"] = earlier and earlier.max_shift
     asked = {"classes": classes, "resolution": resolution, "mosaic": mosaic, "append": append}
     job = Provenance.of(
@@ -169,7 +170,7 @@ class _Tiler:
 
     def write(self, image: Image, settings: dict[str, Any]) -> Outcome:
         scene, classes = self.inputs[image.name][0], settings["classes"]
-        scene = clip(scene.at(settings["resolution"]), self.boundary)
+        scene = scene.at(settings["resolution"])
         named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
         state = stamps(scene, self.labels, self.boundary, self.reviewed)
         provenance = Provenance.of("tile", self.folder / MANIFEST, named, settings, state)
@@ -184,7 +185,7 @@ class _Tiler:
         path = self.folder / "scenes" / f"{image.name}-{provenance.key[:10]}"
         unchanged = (path / RECORD).exists() and not self.overwrite
         if not unchanged:
-            scene = self.earlier.aligned(scene) if self.earlier else scene
+            scene = clip(self.earlier.aligned(scene) if self.earlier else scene, self.boundary)
             labels = SceneLabels.of(scene, self._place(scene), classes, self.rule)
             write_scene(path, scene, labels, self.rule, provenance, self.threads)
         self.records[image.name] = SceneRecord(**read_json(path / RECORD))

@@ -10,6 +10,7 @@ from geodamage.errors import InputError, require, require_choice, require_within
 from geodamage.geo.polygons import GRADES, class_name
 from geodamage.learn.recipe import CUTMIX, MASK2FORMER, Recipe, are_grades, choose_recipe
 from geodamage.limits import MAX_CLASSES
+from geodamage.progress import log
 from geodamage.store.card import SIAMESE, Card, read_card
 from geodamage.store.dataset import NOT, Dataset
 
@@ -18,9 +19,14 @@ def planned_recipe(
     options: Mapping[str, Any], sets: Sequence[Dataset], val_sets: Sequence[Dataset]
 ) -> Recipe:
     _check(options)
-    names, paired = class_names(options["classes"], sets, val_sets), any(s.paired for s in sets)
+    names, paired = (
+        class_names(options["classes"], sets, val_sets),
+        any(scene.paired for each in sets for scene in each.scenes),
+    )
     earlier = None if options["init"] is None else read_card(options["init"])
     recipe = _recipe(options, names, paired, earlier)
+    if paired and earlier and not earlier.paired:
+        log.warning(f"{options['init']} looks at one image, so the new model will too.")
     _require_trainable(recipe, [*sets, *val_sets])
     return recipe
 

@@ -52,9 +52,13 @@ class Card:
         return tuple(round(255 * value) for value in self.mean)
 
     @property
+    def paired(self) -> bool:
+        return self.arch == SIAMESE
+
+    @property
     def channels(self) -> int:
         """RGB, which for a pair is followed by the RGB from before."""
-        return 6 if self.arch == SIAMESE else 3
+        return 6 if self.paired else 3
 
     @property
     def only_window(self) -> int | None:
@@ -88,8 +92,8 @@ def stored_provenance(path: Path) -> Provenance | None:
 
 @dataclass(frozen=True)
 class ModelFile:
-    path: str
-    card: Card
+    path: str = field(compare=False)
+    card: Card = field(compare=False)
     sha256: str
 
     @classmethod

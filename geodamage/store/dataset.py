@@ -13,7 +13,8 @@ import shapely
 
 from geodamage.errors import InputError
 from geodamage.geo.box import Box, touching
-from geodamage.geo.files import PathLike
+from geodamage.geo.crs import to_degrees
+from geodamage.geo.files import PathLike, digest
 from geodamage.geo.polygons import IGNORE
 from geodamage.geo.reduced import ReducedScene
 from geodamage.geo.scene import Scene
@@ -177,6 +178,15 @@ class LabelledScene:
         objects = scene.grid.polygons_to_pixels(shapely.from_wkb(wkb), scene.grid.crs)
         pixels = dict(zip(record.classes, counts, strict=True))
         return cls(record, scene, tiles, objects, classes, Shapes.of(objects), pixels, dataset)
+
+    @property
+    def identity(self) -> str:
+        """Its name and rough place, which outlast a copy of the imagery and new labels."""
+        grid = self.scene.grid
+        if grid.in_pixels:
+            return self.record.source
+        place = to_degrees(np.array([grid.centre]), grid.crs).round(2).tolist()
+        return digest([self.record.name, place])
 
     def reduced(self, factor: int) -> "LabelledScene":
         assert isinstance(self.scene, Scene)

@@ -57,7 +57,9 @@ def mask_classes(bands: Sequence[Band]) -> list[list[int]]:
 
 
 def masks(bands: Sequence[Band], scores: np.ndarray) -> list[Mask]:
-    each, found = class_masks(bands, scores), []
+    plain = [index for index, band in enumerate(bands) if not band.graded]
+    own = scores if len(plain) == len(bands) else scores[plain]
+    each, found = dict(zip(plain, _class_masks([bands[i] for i in plain], own), strict=True)), []
     for members in mask_classes(bands):
         if (band := bands[members[0]]).graded:
             building = scores[members].sum(0, dtype=np.int16) >= (band.threshold or THRESHOLD)
@@ -67,12 +69,12 @@ def masks(bands: Sequence[Band], scores: np.ndarray) -> list[Mask]:
     return found
 
 
-def class_masks(bands: Sequence[Band], scores: np.ndarray) -> list[np.ndarray]:
+def _class_masks(bands: Sequence[Band], scores: np.ndarray) -> list[np.ndarray]:
     """Where each class is, from scores in percent that are 0 on invalid pixels."""
     masks = [
         scores[i] >= np.uint8(np.ceil(band.threshold or THRESHOLD)) for i, band in enumerate(bands)
     ]
-    for group in {band.group for band in bands if not band.graded} - {None}:
+    for group in {band.group for band in bands} - {None}:
         members = [i for i, band in enumerate(bands) if band.group == group]
         best = scores[members].max(0)
         beats_background = best >= 100 - scores[members].sum(0, dtype=np.int16)

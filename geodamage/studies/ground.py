@@ -7,10 +7,11 @@ import numpy as np
 
 from geodamage.errors import require
 from geodamage.geo.box import Box, touching
-from geodamage.learn.split import Cell, ground_cells
+from geodamage.geo.shapes import Shapes
+from geodamage.learn.split import Cell, enough_cells, ground_under
 from geodamage.store.dataset import LabelledScene
 
-MIN_CELLS, MIN_CELL_SIZE = 20, 32
+MIN_CELLS = 20
 # A cell with less of itself seen is left out.
 SLIVER = 1 / 16
 # Each next cell is the best of so many. Fewer balance less well, and more leave odd cells to last.
@@ -26,10 +27,8 @@ class Ground:
 
     @classmethod
     def of(cls, scenes: Sequence[LabelledScene], classes: Sequence[str], seed: int) -> "Ground":
-        size = max(scene.record.size for scene in scenes)
-        while len(ground_cells(scenes, size)) < MIN_CELLS and size >= 2 * MIN_CELL_SIZE:
-            size //= 2
-        cells = [Cell(scenes[n], Box.square(x, y, size)) for n, x, y in ground_cells(scenes, size)]
+        size, found = enough_cells(scenes, max(scene.record.size for scene in scenes), MIN_CELLS)
+        cells = [Cell(scenes[number], Box.square(x, y, size)) for number, x, y in found]
         content = np.array([_content(cell, classes) for cell in cells])
         return cls(cells, content)[np.flatnonzero(content[:, 0] >= SLIVER * size**2)].shuffled(seed)
 
@@ -48,6 +47,17 @@ class Ground:
             order.append(left.pop())
             held = trials[best]
         return self[order]
+
+    def clear_of(self, held: Sequence[Cell]) -> "Ground":
+        """Less the cells that lie mostly on ground that another image holds out."""
+        on, scenes = ground_under(held), {id(scene): scene for scene, _ in self.cells}
+        taken = {key: Shapes.of(on(scene)) for key, scene in scenes.items()}
+        lost = np.array([taken[id(scene)].runs(box).area for scene, box in self.cells])
+        require(
+            (free := 2 * lost < self.content[:, 0]).any(),
+            f"Held-out ground covers all of {self.cells[0].scene.dataset}. Tile more imagery.",
+        )
+        return self[np.flatnonzero(free)]
 
     def first(self, share: float) -> "Ground":
         """About so much of the area, and at least one cell."""

@@ -34,7 +34,7 @@ def write_dataset(
     """The cells are its tiles. It stores no pixel of the barred cells' ground, in any image."""
     if (kept := Dataset.find(folder)) and kept.provenance == asdict(made):
         return folder
-    rule = TileRule(cells[0].box.width, cells[0].box.width, 0, 0, False, 0)
+    rule = TileRule(size := cells[0].box.width, size, 0, 0, paper=False, seed=0)
 
     def write(piece: Piece) -> SceneRecord:
         labelled, scene, tiles = piece

@@ -10,10 +10,10 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from geodamage.errors import require
-from geodamage.geo.files import PathLike, Paths, as_list, digest
+from geodamage.geo.files import PathLike, Paths, as_list, digest, name_key
 from geodamage.geo.raster import raster_session
 from geodamage.learn.split import Cell
-from geodamage.pipeline.evaluate import evaluate
+from geodamage.pipeline.evaluate import TOTAL, evaluate
 from geodamage.pipeline.inputs.batch import claim_folder
 from geodamage.pipeline.predict import predict
 from geodamage.pipeline.train import train
@@ -84,14 +84,11 @@ class Study:
         for name in filter(Path.exists, (folder / JOB, folder / TABLE, folder / PLOT)):
             job.is_current(name, Provenance.parse(read_json(folder / JOB)), overwrite)
         with raster_session(threads=4):
-            splits = {
-                name: Split(
-                    each,
-                    names[name],
-                    *Ground.of(each.load(each.paired), names[name], seed).split(split, seed),
-                )
-                for name, each in sets.items()
-            }
+            splits = _splits(sets, names, split, seed)
+        if overwrite and (folder / JOB).exists():  # lest a stopped run leave them to pass for new
+            for suffix in ("safetensors", "checkpoint"):
+                for file in folder.glob(f"models/*.{suffix}"):
+                    file.unlink()
         (folder / MANIFEST).unlink(missing_ok=True)
         write_json(folder / JOB, vars(job))
         return cls(folder, job, splits, seed, {"device": device, "threads": threads}, overwrite)
@@ -141,7 +138,7 @@ class Study:
             )
         folder, before = (
             self.folder / "tests" / _file_name(label) / on,
-            [part / "before"] * (card.channels > 3),
+            [part / "before"] * card.paired,
         )
         predict(
             part / "images", folder / "predictions", models=model, before=before, max_shift=0,
@@ -188,6 +185,20 @@ class Study:
         return Provenance("study", self.job.inputs, settings | {"part": kind}, self.job.stamp)
 
 
+def _splits(
+    sets: Mapping[str, Dataset], classes: Mapping[str, list[str]], parts: Sequence[float], seed: int
+) -> dict[str, Split]:
+    cut = {
+        name: Ground.of(each.load(each.paired), classes[name], seed).split(parts, seed)
+        for name, each in sets.items()
+    }
+    held = [cell for _, val, test in cut.values() for cell in val.cells + test.cells]
+    return {
+        name: Split(sets[name], classes[name], training.clear_of(held), val, test)
+        for name, (training, val, test) in cut.items()
+    }
+
+
 def training_seconds(model: Path) -> float:
     return read_card(model).training["seconds"]
 
@@ -196,7 +207,7 @@ def _named(sets: Sequence[Dataset]) -> dict[str, Dataset]:
     named = {each.path.resolve().name: each for each in sets}
     require(sets, "No dataset was given.")
     require(
-        len({name.casefold() for name in named}) == len(sets),
+        len({name_key(name).replace(" ", "-") for name in named}) == len(sets),
         "Results go by the datasets' names, and some of "
         f"{', '.join(str(s.path) for s in sets)} share one. Rename a folder.",
     )
@@ -210,8 +221,12 @@ def _named(sets: Sequence[Dataset]) -> dict[str, Dataset]:
 
 def _classes(asked: Sequence[str], sets: Sequence[Dataset]) -> list[str]:
     names = class_names(asked, sets, [])
+    require(
+        MEAN not in names, f"A study has rows named {MEAN}. Rename that class with --class-map."
+    )
     for each in sets:
         for scene in each.scenes:
+            require(scene.name != TOTAL, f"{each.path} has an image named {TOTAL}. Rename it.")
             missing = [name for name in names if name not in scene.classes]
             require(
                 not missing,

@@ -10,7 +10,7 @@ from geodamage.pipeline.train import train
 
 # A study sets these itself, or has an option of its own for them.
 RESERVED = {"datasets", "output", "val", "classes", "init", "seed", "device", "threads"}
-RESERVED |= {"resume", "overwrite", "hard_classes"}
+RESERVED |= {"resume", "overwrite", "hard_classes", "val_share"}
 SWITCHES = {"true": True, "yes": True, "false": False, "no": False}
 
 

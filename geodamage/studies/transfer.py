@@ -9,6 +9,7 @@ from geodamage.errors import require
 from geodamage.geo.files import PathLike
 from geodamage.store.card import ModelFile, read_card
 from geodamage.store.dataset import Dataset
+from geodamage.store.staging import refuse_inputs
 from geodamage.studies.plots import transfer_plot
 from geodamage.studies.scores import Row
 from geodamage.studies.study import Study, StudyResult, training_seconds
@@ -40,8 +41,9 @@ def study_transfer(
     percents = sorted(set(map(float, shares or defaults.SHARES)))
     require(percents[0] > 0 and percents[-1] <= 100, "--share must be above 0 and at most 100.")
     card, known = read_card(init), Dataset.open(dataset)
+    refuse_inputs(Path(output).glob("models/*"), [init])
     require(
-        set(card.training.get("sources", [])).isdisjoint(scene.source for scene in known.scenes),
+        set(card.training.get("sources", [])).isdisjoint(scene.identity for scene in known.load()),
         f"{init} was trained on imagery of {known.path}, so testing it there would flatter it. "
         "Start from a model of other events.",
     )

@@ -33,6 +33,7 @@ from tests.made import (
     write_scores,
 )
 from tests.pairs import HALF_METRE, LEVELS, houses, street, write_pair
+from tests.village import decide
 
 TILE = "tile images --before before --labels labels --resolution 0.5 --size 64 --stride 32 -o set"
 
@@ -76,8 +77,7 @@ def test_the_images_may_differ_in_crs_resolution_extent_and_place(grader):
     cli(f"run a.tif --before old.tif --model {grader} -o out")
     coverage = gpd.read_file("out/damage.gpkg", layer="coverage").iloc[0]
     assert coverage["shift"] == "[-3.0, 2.0]" and coverage["before"].endswith("old.tif")
-    # The image's grid starts 6 px east and 4 px south of the earlier one.
-    assert coverage["area_m2"] == pytest.approx(194 * 316 / 4, rel=0.01)
+    assert coverage["area_m2"] == pytest.approx(200 * 320 / 4, rel=0.01)
     inside = [each for each in found if each[0][2] < 198]
     assert grades_at(mapped(), inside) == [[grade] for _, grade in inside]
     assert mapped().total_bounds[2] <= bounds[2] + 0.5
@@ -96,7 +96,7 @@ def test_a_shift_is_found_to_the_pixel(seed):
     write_image("a.tif", 200 - pixels // 2, place @ Affine.translation(*-shift))
     write_image("other.tif", texture(700, 900, seed + 99), place)
     found, none = (
-        measure_shift(Earlier.open("old.tif").paired(Scene.open("a", [name])), 10)
+        measure_shift(Earlier.open("old.tif", 1).paired(Scene.open("a", [name])), 10)
         for name in ("a.tif", "other.tif")
     )
     assert found.tolist() == shift.tolist() and none is None
@@ -255,3 +255,25 @@ def test_a_siamese_network_learns_what_only_the_pair_shows():
     with rasterio.open("out/predictions/a.tif") as scores:
         assert scores.descriptions == ("no-damage", "destroyed")
     assert not shapely.overlaps(*np.meshgrid(*[mapped().geometry.to_numpy()] * 2)).any()
+
+
+def test_a_house_that_touches_a_footprint_is_not_lost():
+    write_polygons("homes.gpkg", [ground(12, 10, 40, 30, HALF_METRE)] * 2)
+    cli(f"vectorize {terrace()} --buildings homes.gpkg -o damage.gpkg")
+    found = mapped("damage.gpkg")[["class", "area_m2"]].to_numpy().tolist()
+    expected = [["destroyed", 25], ["destroyed", 100], ["major-damage", 25], ["no-damage", 140]]
+    assert sorted(found) == expected
+
+
+def test_shifted_tiles_leave_no_gap_and_teach_only_with_their_pair(grader):
+    after, before = street(houses())
+    write_image("old.tif", before, HALF_METRE)
+    for name, left in (("a", 0), ("b", 160)):
+        place = Affine.translation(4, -3) @ HALF_METRE @ Affine.translation(left, 0)
+        write_image(f"new/{name}.tif", after[:, :, left : left + 160], place)
+    cli(f"run new --before old.tif --model {grader} -o out")
+    seen = gpd.read_file("out/damage.gpkg", layer="coverage").union_all()
+    assert seen.equals(ground(0, 0, 320, 320, HALF_METRE))
+    decide(damage="out/damage.gpkg", accepted=[0])
+    line = "tile new --labels out/damage.gpkg --review decisions.json --resolution 0.5 -o set"
+    assert "--before" in refusal(line)

@@ -158,6 +158,7 @@ def test_transfer_grows_nested_shares_with_and_without_the_model():
     )
     assert whole.covers(half) and half.covers(small)
     assert [small.area / whole.area, half.area / whole.area] == pytest.approx([0.2, 0.5], abs=0.05)
+    event("storm", 0, scenes=1)  # new files, of the same imagery
     assert "flatter" in refusal(f"study transfer storm {line} -o same")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
-from geodamage.errors import require
+from geodamage.errors import InputError, require
 from geodamage.geo.features import Features, ids_where, joined, read_features
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import Layer
@@ -70,7 +70,7 @@ def read_near(layer: Layer, coverages: Sequence[Coverage]) -> Features:
         .size
     ):
         polygons = replace(Polygons.plain(placed, layer.crs), origin=str(layer))
-        require(False, extents_message(polygons, coverages[0].image, coverages[0].grid))
+        raise InputError(extents_message(polygons, coverages[0].image, coverages[0].grid))
     earlier = (summary_of(layer) or {}).get("fields", {}).get(layer.name, [])
     return replace(features, fields={k: v for k, v in features.fields.items() if k not in earlier})
 

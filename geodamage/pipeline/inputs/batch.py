@@ -1,7 +1,6 @@
 """Many images in, one output each: naming, skipping, and carrying on past a bad one."""
 
 import logging
-import unicodedata
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import asdict, dataclass
@@ -16,7 +15,7 @@ from geodamage.errors import (
     require,
 )
 from geodamage.geo.blocks import Workers, thread_count
-from geodamage.geo.files import PathLike, Paths, find_rasters, raster_name
+from geodamage.geo.files import PathLike, Paths, find_rasters, name_key, raster_name
 from geodamage.progress import log
 from geodamage.store import geotiff
 from geodamage.store.parts import remove_parts
@@ -60,8 +59,7 @@ def find_images(images: Paths, mosaic: str | None = None) -> list[Image]:
     found: dict[str, Image] = {}
     for path in paths:
         name = raster_name(path)
-        # Some file systems tell neither case nor the two spellings of an accent apart.
-        first = found.setdefault(unicodedata.normalize("NFC", name).casefold(), Image(name, [path]))
+        first = found.setdefault(name_key(name), Image(name, [path]))
         require(
             first.paths == [path],
             f"{first.paths[0]} and {path} share the name {name}, so one's results would replace "

@@ -8,9 +8,9 @@ import numpy as np
 import shapely
 
 from geodamage import defaults
-from geodamage.errors import require
+from geodamage.errors import InputError, require
 from geodamage.geo.crs import PIXELS, to_degrees
-from geodamage.geo.files import Paths, as_list
+from geodamage.geo.files import Paths, as_list, name_key
 from geodamage.geo.polygons import describe_extent
 from geodamage.geo.scene import Scene
 from geodamage.geo.shift import measure_shift
@@ -25,17 +25,22 @@ ENOUGH = 0.95
 class Earlier:
     images: list[Image]
     max_shift: float
+    is_one_pair: bool  # then the two need not be named alike
 
     @classmethod
-    def open(cls, before: Paths, max_shift: float = defaults.MAX_SHIFT) -> "Earlier | None":
+    def open(
+        cls, before: Paths, later: int, max_shift: float = defaults.MAX_SHIFT
+    ) -> "Earlier | None":
+        """For so many later images."""
         require(0 <= max_shift <= 100, "--max-shift must be from 0 to 100 metres.")
-        return cls(find_images(before), float(max_shift)) if as_list(before) else None
+        found = find_images(before) if as_list(before) else []
+        return cls(found, float(max_shift), later == len(found) == 1) if found else None
 
     def of(self, scene: Scene) -> Scene | None:
         """The earlier image named like the scene, or else all that overlap it."""
-        named = self._by_name.get(scene.name.casefold())
+        named = self._by_name.get(name_key(scene.name))
         if scene.grid.in_pixels:
-            only = named or (self.images[0] if len(self.images) == 1 else None)
+            only = self.images[0] if self.is_one_pair else named
             return Scene.open(scene.name, only.paths, assume=PIXELS) if only else None
         ground = _outline(scene)
         if named:
@@ -47,22 +52,19 @@ class Earlier:
         return Scene.open(scene.name, paths) if paths else None
 
     def paired(self, scene: Scene) -> Scene:
-        if (before := self.of(scene)) is None:
-            require(
-                not scene.grid.in_pixels,
-                f"{scene.path} has no georeference, so --before needs an image named like it.",
-            )
-            spans = [
-                shapely.get_coordinates(x) for x in (_outline(scene), self._outlines.geometries)
-            ]
-            require(
-                False,
-                f"{scene.path} shares no ground with the --before imagery: in degrees, it spans "
-                f"{describe_extent(spans[0])} and that {describe_extent(spans[1])}.",
-            )
-        assert before is not None
+        before = self.of(scene)
         require(
-            before.stamp != scene.stamp,
+            not scene.grid.in_pixels or (before and before.grid.box == scene.grid.box),
+            f"{scene.path} has no georeference, so --before needs an image of its name and size.",
+        )
+        if before is None:
+            own, theirs = map(shapely.get_coordinates, (_outline(scene), self._outlines.geometries))
+            raise InputError(
+                f"{scene.path} shares no ground with the --before imagery: in degrees, it spans "
+                f"{describe_extent(own)} and that {describe_extent(theirs)}."
+            )
+        require(
+            not {s.raster.stamp for s in before.sources} & {s.raster.stamp for s in scene.sources},
             f"{scene.path} is its own --before image. Give imagery from before the disaster.",
         )
         if scene.date and before.date and before.date > scene.date:
@@ -78,11 +80,12 @@ class Earlier:
             return pair
         length = math.hypot(*shift) * pair.grid.resolution
         log.debug(f"{pair.name}: moved by {length:.2f} {pair.grid.units} onto the earlier image.")
-        return pair.moved_by_pixels(shift)
+        grid = pair.grid.crop(pair.grid.box.shift(*shift.tolist()))
+        return replace(pair.moved_by_pixels(shift), grid=grid)
 
     @cached_property
     def _by_name(self) -> dict[str, Image]:
-        return {image.name.casefold(): image for image in self.images}
+        return {name_key(image.name): image for image in self.images}
 
     @cached_property
     def _outlines(self) -> shapely.STRtree:

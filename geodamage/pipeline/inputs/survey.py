@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from geodamage.errors import require
+from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
 from geodamage.geo.crs import if_pixels, metric_crs, reproject_points
@@ -104,7 +104,7 @@ class SurveyFiles:
             placed = replace(Polygons.plain(parts[-1].geometries, crs), origin=str(layer))
             images = coverages if source.is_shared else [each]
             if len(placed) and not self.own and not any(len(placed.on(c.grid)) for c in images):
-                require(False, extents_message(placed, each.image, each.grid))
+                raise InputError(extents_message(placed, each.image, each.grid))
         found, mark = Detections.joined(parts), digest([*map(fingerprint, layers)])
         names = {each.image for each in coverages}
         found = replace(

@@ -52,7 +52,7 @@ def _pass(
 
 
 def require_pairing(passes: Sequence[Pass], has_before: bool) -> None:
-    paired = [each.model.path for each in passes if each.model.card.channels > 3]
+    paired = [each.model.path for each in passes if each.model.card.paired]
     if paired:
         require(has_before, f"{paired[0]} compares two images. Pass the earlier one with --before.")
     require(

@@ -22,8 +22,12 @@ class ReviewedLabels:
     decided: Detections
 
     @classmethod
-    def of(cls, files: SurveyFiles) -> "ReviewedLabels":
+    def of(cls, files: SurveyFiles, paired: bool) -> "ReviewedLabels":
         survey, damage = files.read(), files.source.path
+        require(
+            paired or not any(any(each.shift) for each in survey.coverages),
+            f"The polygons of {damage} lie on the earlier imagery. Pass it with --before.",
+        )
         found = survey.detections
         # In a damage file, a polygon with no confidence was drawn by a person.
         drawn = np.isnan(found.confidence) & files.own

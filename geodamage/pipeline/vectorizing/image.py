@@ -21,7 +21,7 @@ def trace_image(
     groups = mask_classes(file.bands)
     names = [[file.classes[band] for band in members] for members in groups]
     grades = {
-        index: FootprintGrades(footprints.for_image(file.name, grid), file, index)
+        index: FootprintGrades(footprints.for_image(file.name, grid), file, members)
         for index, members in enumerate(groups)
         if footprints and file.bands[members[0]].graded
     }
@@ -32,7 +32,7 @@ def trace_image(
         if index == len(groups):
             ground.append(regions.polygons())
         elif index in grades:
-            grades[index].found.append(regions)
+            grades[index].found.append(regions.polygons())
         else:
             writer.add(file.name, names[index], grid, regions)
 
