@@ -1,12 +1,16 @@
 # `make demo` runs every step on the synthetic sample. For your own data, set the variables:
-#   make demo TRAIN_IMAGES=flights TRAIN_LABELS=labels.gpkg TRAIN_BOUNDARY= ... OUT=storm
-TRAIN_IMAGES   ?= sample_data/train/images
+#   make demo TRAIN_IMAGES=labelled TRAIN_LABELS=labels.gpkg IMAGES=flights OUT=storm
+ifndef TRAIN_IMAGES
+TRAIN_IMAGES   := sample_data/train/images
 TRAIN_LABELS   ?= sample_data/train/labels.gpkg
 TRAIN_BOUNDARY ?= sample_data/train/boundaries.gpkg
-IMAGES         ?= sample_data/test/images
+endif
+ifndef IMAGES
+IMAGES         := sample_data/test/images
 REFERENCE      ?= sample_data/test/labels.gpkg
 BOUNDARY       ?= sample_data/test/boundaries.gpkg
 BUILDINGS      ?= sample_data/test/buildings.gpkg
+endif
 OUT            ?= build/demo
 MODEL          ?= $(OUT)/model.safetensors
 RESOLUTION     ?= 0.05
@@ -17,7 +21,8 @@ PAPER_OUT      ?= build/paper
 PYTHON ?= python3
 VENV   ?= .venv
 BIN       := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
+# Given a geodamage of your own, nothing is installed.
+INSTALLED := $(if $(GEODAMAGE),,$(VENV)/.installed)
 GEODAMAGE ?= $(BIN)/geodamage
 
 # A folder stands for its files too, so that a changed image is noticed.

@@ -114,7 +114,7 @@ class Reader:
     def make(self, *words):
         """The Makefile's own commands are run here, so that their training is quick too."""
         self.fetch(word for word in words if not word.startswith(("OUT=", "DATA=")))
-        own = ["-n", "-f", ROOT / "Makefile", "INSTALLED=", "GEODAMAGE=geodamage"]
+        own = ["-n", "-f", ROOT / "Makefile", "GEODAMAGE=geodamage"]
         on_sample = not any(word.startswith("IMAGES=") for word in words)  # CI runs these whole
         done = subprocess.run(
             ["make", *own, *words], cwd=ROOT if on_sample else None, capture_output=True, text=True,
@@ -171,3 +171,11 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         slugs = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
         assert not anchor or anchor in slugs, f"{target}#{anchor}"
+
+
+def test_the_make_rule_runs(stand_ins, quick):
+    (rule,) = blocks(ROOT / "docs/automation.md", "make")
+    (reader := Reader(stand_ins, None)).fetch(rule.split())
+    Path("Makefile").write_text(rule)
+    reader.geodamage(*shlex.split(subprocess.check_output(["make", "-sn"], text=True))[1:])
+    assert subprocess.run(["make", "-q"]).returncode == 0

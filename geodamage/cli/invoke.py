@@ -99,9 +99,17 @@ def _score(text: str) -> float:
 
 
 class _AboveBars(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()  # several steps of one command may read the same file
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        if record.levelno == logging.WARNING:
+            if record.getMessage() in self.warned:
+                return
+            self.warned.add(record.getMessage())
         level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
         write = tqdm.write if sys.stderr.isatty() else print
         write(level + self.format(record), file=sys.stderr)

@@ -137,6 +137,17 @@ def metric_crs(crs: str, x: float, y: float) -> str:
     return parse_crs(f"EPSG:{(32600 if lat >= 0 else 32700) + zone}")
 
 
+def holds(crs: str, degrees: np.ndarray) -> bool:
+    """A UTM zone has no coordinates for places a quarter of the world away."""
+    back = to_degrees(reproject_points(degrees, "EPSG:4326", crs), crs)
+    return bool(np.allclose(back, degrees, rtol=0, atol=1e-7))
+
+
+def equal_area_crs(lon: float, lat: float) -> str:
+    """For the whole globe, and undistorted at the given place."""
+    return parse_crs(f"+proj=laea +lon_0={lon:.3f} +lat_0={lat:.3f} +datum=WGS84 +units=m")
+
+
 def area_scale(crs: str, geometries: np.ndarray) -> np.ndarray:
     """Ground area over mapped area at each geometry: 1, except well outside the CRS's own zone."""
     scale, corners = np.ones(len(geometries)), shapely.bounds(geometries).reshape(-1, 4)[:, :2]

@@ -9,7 +9,14 @@ import shapely
 from affine import Affine
 
 from geodamage.geo.box import Box
-from geodamage.geo.crs import is_pixels, metres_per_unit, metric_crs, reproject_points, same_crs
+from geodamage.geo.crs import (
+    is_pixels,
+    metres_per_unit,
+    metric_crs,
+    reproject_points,
+    same_crs,
+    to_degrees,
+)
 
 ALIGNMENT_TOLERANCE = 0.01  # pixels
 
@@ -40,6 +47,11 @@ class Grid:
     def centre(self) -> tuple[float, float]:
         x, y = self.to_world(np.array([[self.width / 2, self.height / 2]]))[0]
         return float(x), float(y)
+
+    @property
+    def site(self) -> np.ndarray:
+        """Its centre's longitude and latitude."""
+        return to_degrees(np.array([self.centre]), self.crs)[0]
 
     @cached_property
     def _ground_steps(self) -> Affine:

@@ -67,6 +67,10 @@ def reading(path: str) -> Iterator[None]:
                 f"{path} cannot be read: rasterio's own GDAL has no driver for geodatabase "
                 f"rasters. With GDAL 3.7 or later, as in QGIS, convert it: {command}"
             ) from error
+        require(
+            Path(path).exists() or path.startswith("/vsi") or ":" in path[2:],
+            f"{path} is no longer there.",
+        )
         raise InputError(
             f"{path} cannot be read: it is truncated, damaged or not a raster. "
             f"Copy or export it again. ({error.__cause__ or error})"

@@ -50,6 +50,10 @@ class VectorSource:
         """`prefer` names the layer to take from a file that has several."""
         path, wanted = split_layer(str(source))
         require(Path(path).exists() or path.startswith("/vsi"), f"{path} does not exist.")
+        require(
+            not Path(path, "predictions").is_dir() or not Path(path, "damage.gpkg").exists(),
+            f"{path} is a folder of results. Name a file in it, such as damage.gpkg.",
+        )
         in_folder = Path(path).is_dir() and Path(path).suffix.lower() != ".gdb"
         files = map(str, files_in(Path(path), SUFFIXES)) if in_folder else [path]
         layers = [layer for file in files for layer in polygon_layers(file)]

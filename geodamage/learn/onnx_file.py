@@ -20,7 +20,7 @@ try:
     import onnxruntime
 except ModuleNotFoundError as error:
     raise InputError(
-        f"export onnx needs {error.name}. In the project's folder: pip install '.[onnx]'"
+        f"export onnx needs {error.name}. Run: pip install 'geodamage[onnx]'"
     ) from None
 
 onnxruntime.disable_telemetry_events()

@@ -117,7 +117,10 @@ def _source_images(damage: VectorSource) -> list[Image]:
     if not coverages or not all(coverage.sources for coverage in coverages):
         raise InputError(f"{damage.path} does not name its imagery. Pass it with --image.")
     sources = {coverage.image: coverage.sources for coverage in coverages}
-    return [image for name, paths in sources.items() for image in find_images(paths, name)]
+    try:
+        return [image for name, paths in sources.items() for image in find_images(paths, name)]
+    except InputError as error:
+        raise InputError(f"{error} If it has moved, pass it with --image.") from None
 
 
 def _reduced(scene: Scene, pixels: float) -> Scene:

@@ -1,7 +1,9 @@
 """`run`: imagery and models in; polygons, a repair list and a report out."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from geodamage.errors import IncompleteError, InputError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule
-from geodamage.geo.polygons import GRADES
+from geodamage.geo.polygons import GRADES, IGNORE
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.assess import AssessResult, write_assessed
@@ -20,6 +22,7 @@ from geodamage.pipeline.inputs.batch import (
     BatchResult,
     Outcome,
     claim_folder,
+    find_images,
     require_success,
     write_manifest,
 )
@@ -28,9 +31,11 @@ from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.pipeline.predict import predict
 from geodamage.pipeline.predicting.passes import output_bands, plan_passes
 from geodamage.pipeline.report import report
+from geodamage.pipeline.scoring.subjects import require_common_class
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
+from geodamage.progress import log
 from geodamage.repair.rules import OUTLINES
-from geodamage.store.assessment import TABLE_SUFFIXES
+from geodamage.store.assessment import TABLE_SUFFIXES, read_summary
 from geodamage.store.prediction import Prediction
 from geodamage.store.review import Review
 from geodamage.store.staging import MANIFEST, refuse_inputs
@@ -91,7 +96,7 @@ def run(
 
     With `buildings` it assesses too, and with a `reference` it evaluates.
     """
-    folder, models = Path(output), as_list(models)
+    folder, images, before, models = Path(output), as_list(images), as_list(before), as_list(models)
     damage, table = folder / "damage.gpkg", folder / "accuracy.csv"
     # Whatever a later step would refuse is refused now, and not after hours of prediction.
     require(
@@ -112,8 +117,8 @@ def run(
     vectors = [
         VectorSource.open(each) for each in (boundary, buildings, reference) if each is not None
     ]
-    if reference is not None and vectors[-1].is_shared:
-        vectors[-1].layers[0].class_field(ClassRule(class_field))
+    if reference is not None:
+        _check_reference(vectors[-1], ClassRule(class_field, class_map), renamed)
     outputs = [damage, *[folder / ASSESSED] * bool(assessing)]
     refuse_inputs(outputs, [file for each in vectors for file in each.files])
     had_table = table.exists() and (folder / "predictions").exists()
@@ -142,6 +147,8 @@ def run(
         written = write_damage(files, [folder / "predictions"], damage, *choices, any_settings=True)
         if had_table and written.status != "unchanged":
             table.unlink()  # it scored the earlier polygons
+        if not assessing and written.status == "written":
+            _set_aside(folder / ASSESSED, [file for each in vectors for file in each.files])
         assessed, refusal = None, None
         try:
             if assessing:
@@ -150,11 +157,15 @@ def run(
         except InputError as error:
             refusal = error  # the map is still worth its report
     complete = all(outcome.status != "failed" for outcome in result.images)
+    mapped = {outcome.image for outcome in result.images if outcome.output}
+    shown = [
+        path for each in find_images(images, mosaic) if each.name in mapped for path in each.paths
+    ]
     naming: dict[str, Any] = {"class_field": class_field, "class_map": class_map}
     page = report(
         damage, folder / "report", buildings=assessed.output if assessed else None, review=review,
         reference=reference if complete else None, title=title, threads=threads,
-        before=() if paired else before, overwrite=overwrite, **naming,
+        images=shown, mosaic=mosaic, before=before, overwrite=overwrite, **naming,
     ).page  # fmt: skip
     result = replace(result, damage=written, assessment=assessed, report=page)
     if refusal:
@@ -177,6 +188,27 @@ def run(
     return result
 
 
+def _check_reference(source: VectorSource, rule: ClassRule, classes: list[str]) -> None:
+    """Of many layers, some may be for other images, and so only the readable ones count."""
+    held: set[str] = set()
+    for layer in source.layers:
+        with nullcontext() if source.is_shared else suppress(InputError):
+            held |= set(layer.class_names(rule)) - {IGNORE}
+    require_common_class(source.path, sorted(held), classes)
+
+
+def _set_aside(package: Path, inputs: list[str]) -> None:
+    """An earlier run's repair list no longer fits the map, but a crew may have written in it."""
+    summary = read_summary(package)
+    if summary is None or any(map(package.samefile, inputs)):
+        return
+    folders = (package.with_name(f"outdated-{number}") for number in count(1))
+    (folder := next(each for each in folders if not each.exists())).mkdir()
+    for file in filter(Path.exists, map(package.with_name, [*summary["tables"], package.name])):
+        file.rename(folder / file.name)
+    log.warning(f"The earlier repair list no longer fits the map, and is now in {folder}.")
+
+
 def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) -> Assessing | None:
     """None without footprints, or if the models only outline buildings."""
     if buildings is None or set(classes) <= set(OUTLINES):
@@ -185,6 +217,8 @@ def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) ->
             "--where, --dsm, --pitch, --zones, --grid, --population and --set need --buildings, "
             "and a model of damage.",
         )
+        if buildings is not None:
+            log.info("The models outline buildings and no damage, so there is no repair list.")
         return None
     is_graded = [name in GRADES for name in classes if name not in OUTLINES]
     require(

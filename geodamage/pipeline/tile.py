@@ -29,6 +29,7 @@ from geodamage.pipeline.tiling.choice import TileRule
 from geodamage.pipeline.tiling.reviewed import ReviewedLabels
 from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.progress import log
+from geodamage.store.damage import is_damage_file
 from geodamage.store.dataset import NOT, RECORD, Dataset, SceneRecord
 from geodamage.store.provenance import TAG, Provenance
 from geodamage.store.staging import MANIFEST, read_json, refuse_inputs
@@ -92,6 +93,10 @@ def tile(
             )
     folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
     source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
+    if source.is_shared:  # or each image would fail on its own
+        source.layers[0].class_field(source.rule or ClassRule())
+    if not (review or source.in_folder) and is_damage_file(source.path):
+        log.info(f"{labels} is a model's map, and without --review all of it is taken as true.")
     refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
     settings = asdict(rule) | {"class_field": class_field, "class_map": class_map}
     earlier = Earlier.open(before, len(found), max_shift)

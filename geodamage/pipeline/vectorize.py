@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
-from geodamage.geo.crs import crs_name, parse_crs, same_crs
+from geodamage.geo.crs import crs_name, holds, parse_crs, same_crs
 from geodamage.geo.files import PathLike, Paths, as_list, find_rasters, stamp
 from geodamage.geo.layer import list_some
 from geodamage.geo.polygons import class_name
@@ -27,8 +29,8 @@ from geodamage.store.damage import (
     layers_of,
 )
 from geodamage.store.prediction import BUILDING, FLOOR, Band, Prediction
-from geodamage.store.provenance import Provenance
-from geodamage.store.staging import refuse_inputs
+from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.staging import MANIFEST, read_json, refuse_inputs
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,10 @@ def vectorize(
 
     Grades give a polygon for each building: its own outline, or its footprint in `buildings`.
     """
+    named = {Path(path).absolute() for path in as_list(predictions)}
     with raster_session():
         files = [Prediction.open(path) for path in find_rasters(predictions)]
+    files = [file for file in files if Path(file.raster.path) in named or not _is_left_over(file)]
     choices = (buildings, min_area, thresholds, dst_crs, threads, overwrite)
     return write_damage(files, as_list(predictions), Path(output), *choices)
 
@@ -89,6 +93,7 @@ def write_damage(
     footprints = None if buildings is None else VectorSource.open(buildings, prefer="buildings")
     own = footprints.files if footprints else []
     crs = parse_crs(dst_crs) if dst_crs else _commonest_crs(files)
+    require(_holds_all(crs, files), f"--dst-crs {dst_crs} cannot hold images so far from it.")
     settings = {"min_area": float(min_area), "thresholds": percents, "dst_crs": dst_crs}
     stamps = [*(file.raster.stamp for file in files), stamp(*own)]
     provenance = Provenance.of("vectorize", path, [*inputs, buildings], settings, stamps)
@@ -105,7 +110,8 @@ def write_damage(
         status = "written"
         if dropped := sorted(images_in(path) - set(images)):
             log.warning(
-                f"{path} will no longer cover {list_some(dropped)}: give all predictions at once."
+                f"{path} will no longer cover {list_some(dropped)}, "
+                "of which no prediction is given."
             )
         workers = Workers(thread_count(threads))
         strips = 2 * BLOCK * max(file.raster.strip_row_bytes for file in files)
@@ -145,6 +151,17 @@ def check_settings(
     return percents
 
 
+def _is_left_over(file: Prediction) -> bool:
+    """Its image has been removed, and the folder predicted again since."""
+    path, made = Path(file.raster.path), Provenance.parse(file.raster.tags.get(TAG))
+    if not made or ":" in made.inputs[0] or (path.parent / made.inputs[0]).exists():
+        return False
+    listed = read_json(path.with_name(MANIFEST)).get("images")
+    if is_gone := bool(listed and all(each["output"] != path.name for each in listed)):
+        log.warning(f"{path} is left out: its image is gone, and predict has run again without it.")
+    return is_gone
+
+
 def _require_distinct(files: Sequence[Prediction]) -> None:
     seen: dict[tuple[str, str], str] = {}
     for file in files:
@@ -161,4 +178,10 @@ def _commonest_crs(files: Sequence[Prediction]) -> str:
     for file in files:
         crs = file.raster.grid.crs
         counts[next((known for known in counts if same_crs(known, crs)), crs)] += 1
-    return counts.most_common(1)[0][0]
+    crs = counts.most_common(1)[0][0]
+    return crs if _holds_all(crs, files) else parse_crs("EPSG:4326")
+
+
+def _holds_all(crs: str, files: Sequence[Prediction]) -> bool:
+    others = [file.raster.grid.site for file in files if not same_crs(file.raster.grid.crs, crs)]
+    return not others or holds(crs, np.array(others))

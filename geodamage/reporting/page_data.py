@@ -77,7 +77,8 @@ class PageData:
     def facts(self) -> dict[str, Any]:
         standing, decisions = self._counted.standing, Counter(self.detections.decisions)
         placed = self.canvas.place(standing.geometries, self.crs, standing.images)
-        sizes = area_scale(self.crs, standing.geometries) * self.canvas.grid.resolution**2
+        mapped_pixel = abs(self.canvas.grid.transform.determinant)
+        sizes = area_scale(self.crs, standing.geometries) * mapped_pixel
         is_outline = np.isin(standing.classes, OUTLINES)
         for layer in (is_outline, ~is_outline):  # damage lies on an outline, and not in its place
             sizes[layer] *= own_areas(placed[layer], ~np.isin(standing.classes[layer], HOLES))
@@ -128,6 +129,7 @@ class PageData:
                 zip(DENSITY_BREAKS[1:], _css(dict(enumerate(RAMP))).values(), strict=True)
             ),
             "coverage": content.outlines(np.concatenate(ground)),
+            "images": [each.image for each in self.coverages],
             "damage": content.damage_content(found, counts, canvas, list(self.colours)),
             "review": {
                 "format": review.FORMAT,

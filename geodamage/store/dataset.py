@@ -13,7 +13,6 @@ import shapely
 
 from geodamage.errors import InputError
 from geodamage.geo.box import Box, touching
-from geodamage.geo.crs import to_degrees
 from geodamage.geo.files import PathLike, digest
 from geodamage.geo.polygons import IGNORE
 from geodamage.geo.reduced import ReducedScene
@@ -185,8 +184,7 @@ class LabelledScene:
         grid = self.scene.grid
         if grid.in_pixels:
             return self.record.source
-        place = to_degrees(np.array([grid.centre]), grid.crs).round(2).tolist()
-        return digest([self.record.name, place])
+        return digest([self.record.name, grid.site.round(2).tolist()])
 
     def reduced(self, factor: int) -> "LabelledScene":
         assert isinstance(self.scene, Scene)

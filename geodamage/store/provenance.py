@@ -65,7 +65,8 @@ class Provenance:
 
     def _differences(self, other: "Provenance") -> list[str]:
         if (self.command, self.inputs) != (other.command, other.inputs):
-            return ["inputs"]
+            new = [name for name in self.inputs if name not in other.inputs]
+            return [f"inputs, and not {Path(new[0]).name}" if new else "inputs"]
         changed = [
             name for name, value in self.settings.items() if other.settings.get(name) != value
         ]

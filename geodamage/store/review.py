@@ -31,8 +31,9 @@ class Review:
             decisions = _by_id(content["decisions"])
             classes = _by_id(content.get("classes", {}))
         except (ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(
-                f"{path} is not a file of decisions as the report saves them. ({error!r})"
+                f"{path} is not a file of decisions as the report saves them: {cause}."
             ) from error
         for key, decision in decisions.items():
             require(
@@ -47,7 +48,8 @@ class Review:
             require(
                 self.damage == fingerprint,
                 f"{self.path} was made for other polygons: {strangers} of its "
-                f"{len(self.decisions)} ids are not in {damage}. Review this file's own report.",
+                f"{len(self.decisions)} ids are not in {damage}. Use the model, --threshold and "
+                "--min-area of the report that was reviewed, or review this file's own.",
             )
             log.warning(f"{strangers} polygons of {self.path} have since been deleted.")
         decided = np.array([self.decisions.get(key, "") for key in ids], object)

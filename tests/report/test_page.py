@@ -196,3 +196,24 @@ def test_the_swipe_shows_before_on_its_left_and_after_on_its_right(model, opened
     page.mouse.move(frame["x"] + frame["width"] - 20, middle)
     page.mouse.up()
     assert sides() == ["before", "before"]
+
+
+def test_a_printed_list_fits_its_page(run, opened):
+    run()
+    page = opened()
+    page.emulate_media(media="print")
+    section, table = (page.locator(f"#buildings{x}").bounding_box() for x in ("", " table"))
+    assert table["width"] <= section["width"] + 1 < 267 / 25.4 * 96  # landscape, less margins
+
+
+def test_distant_sites_have_markers_that_lead_to_them(model, opened):
+    for name, east in (("a", 0), ("b", 90_000)):
+        write_image(
+            f"in/{name}.tif", made.plain(600, 600), Affine.translation(east, 0) @ made.ORIGIN
+        )
+    cli(f"run in --model {model} -o out")
+    page = opened()
+    assert page.locator(".leaflet-tooltip").all_inner_texts() == ["a", "b"]
+    page.locator(".site").first.click()
+    expect(page.locator(".site")).to_have_count(0)
+    assert abs(colour_at(page, 300, 300)[0] - made.GREY).max() < 4

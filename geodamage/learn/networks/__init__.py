@@ -98,5 +98,5 @@ def _mask2former() -> ModuleType:
         return import_module("geodamage.learn.networks.mask2former")
     except ModuleNotFoundError as error:
         raise InputError(
-            f"Mask2Former needs {error.name}. In the project's folder: pip install '.[mask2former]'"
+            f"Mask2Former needs {error.name}. Run: pip install 'geodamage[mask2former]'"
         ) from None

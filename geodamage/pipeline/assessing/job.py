@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from geodamage.errors import require
-from geodamage.geo.crs import is_pixels, reproject
+from geodamage.geo.crs import holds, is_pixels, reproject, to_degrees
 from geodamage.geo.features import Column, Features, ids_where
 from geodamage.geo.files import PathLike
 from geodamage.geo.polygons import IGNORE, class_name
@@ -90,7 +90,7 @@ class Assessing:
         roofs, strays = measure_roofs(
             outlines, footprints.selected, damage, grounds, crs, roles, self.settings, self.slope
         )
-        self._warn(roofs, outlines)
+        self._check(roofs, outlines)
 
         fields, chosen = (
             building_fields(roofs, roles, self.settings, rows),
@@ -143,8 +143,12 @@ class Assessing:
             sums |= zoning.shared_people(sums, living, areas, outlines)
         return zones, zoning.zone_fields(sums, areas, grounds, survey.crs, roles)
 
-    def _warn(self, roofs: Roofs, outlines: np.ndarray) -> None:
+    def _check(self, roofs: Roofs, outlines: np.ndarray) -> None:
         path = self.buildings.path
+        require(
+            roofs.seen.any(),
+            f"No footprint of {path} lies on ground that was seen. Check that it is this site's.",
+        )
         if count := shapely.is_empty(outlines).sum():
             log.warning(f"{path}: {count} features have no polygon, and so are not observed.")
         if count := roofs.duplicate.sum():
@@ -161,6 +165,8 @@ class Assessing:
 
 def _stray_layer(strays: Strays, crs: str, to_crs: str) -> tuple[Features, dict[str, Column]]:
     found = strays.detections
+    if not holds(to_crs, to_degrees(shapely.bounds(found.geometries).reshape(-1, 4)[:, :2], crs)):
+        to_crs = crs
     fields = {
         "id": found.ids, "image": found.images, "class": found.classes,
         "area_m2": strays.area.round(4), "confidence": found.confidence,

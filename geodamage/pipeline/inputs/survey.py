@@ -9,7 +9,7 @@ import numpy as np
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
-from geodamage.geo.crs import if_pixels, metric_crs, reproject_points
+from geodamage.geo.crs import equal_area_crs, holds, if_pixels, metric_crs, reproject_points
 from geodamage.geo.files import PathLike, Paths, digest, stamp
 from geodamage.geo.layer import ClassRule, list_some, require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, extents_message
@@ -97,6 +97,8 @@ class SurveyFiles:
             require_crs(layer, each.image, each.grid)
         crs = next(iter(layers)).crs if self.own else grid.crs
         crs = metric_crs(crs, *reproject_points(np.array([grid.centre]), grid.crs, crs)[0])
+        if not grid.in_pixels and not holds(crs, np.array([each.grid.site for each in coverages])):
+            crs = equal_area_crs(*grid.site)
         parts = []
         for layer, each in layers.items():
             image = each.image * (not source.is_shared)

@@ -64,9 +64,7 @@ def _connect(scheduler: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError(
-            "--scheduler needs Dask. In the project's folder: pip install '.[cluster]'"
-        ) from None
+        raise InputError("--scheduler needs Dask. Run: pip install 'geodamage[cluster]'") from None
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

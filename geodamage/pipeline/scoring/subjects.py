@@ -61,11 +61,7 @@ def gather_subjects(
     truths = [_reference(reference, view.name, view.grid) for view in views]
     available = list(dict.fromkeys(name for view in views for name in view.classes))
     in_reference = sorted({name for truth in truths for name in truth.classes} - {IGNORE})
-    require(
-        not available or not in_reference or set(available) & set(in_reference),
-        f"{reference.path} has the classes {list_some(in_reference)}, and the prediction "
-        f"{list_some(available)}. Match them with --class-map OLD=NEW, or name a --class-field.",
-    )
+    require_common_class(reference.path, in_reference, available)
     if not has_coverage:  # nothing says what their maker looked for, so every class is scored
         available = sorted({*available, *in_reference})
         views = [view._replace(classes=available) for view in views]
@@ -81,6 +77,14 @@ def gather_subjects(
         )
     ]
     return subjects, unscored
+
+
+def require_common_class(path: str, in_reference: list[str], predicted: list[str]) -> None:
+    require(
+        not predicted or not in_reference or set(predicted) & set(in_reference),
+        f"{path} has the classes {list_some(in_reference)}, and the prediction "
+        f"{list_some(predicted)}. Match them with --class-map OLD=NEW, or name a --class-field.",
+    )
 
 
 def _areas(views: Sequence[View], boundary: VectorSource | None) -> Sequence[Shapes | None]:

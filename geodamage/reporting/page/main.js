@@ -27,7 +27,9 @@ function showMistakes(map) {
 
 const damageMap = new DamageMap();
 const review = damage.id.length > superseded.size && new Review(() => damageMap.redraw());
-damageMap.add({ shapes: new Shapes(DATA.coverage), colour: () => "#39414a", fill: 0, width: 1 }, "ground seen");
+const coverage = new Shapes(DATA.coverage);
+damageMap.markSites(coverage, DATA.images);
+damageMap.add({ shapes: coverage, colour: () => "#39414a", fill: 0, width: 1 }, "ground seen");
 if (DATA.zones) {
   const zones = listZones(damageMap);
   const colour = (i) => {

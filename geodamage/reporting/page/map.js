@@ -2,6 +2,7 @@
 "use strict";
 
 const CLOSEST_ZOOM = 3; // zoom 0 has one screen pixel for each of the imagery's
+const SPECK = 6; // screen pixels
 const BLANK = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==";
 const toBounds = ([left, top, right, bottom]) => L.latLngBounds([-bottom, left], [-top, right]);
 
@@ -52,6 +53,21 @@ class DamageMap {
     };
     this.map.on("move resize viewreset", (slider.oninput = clip));
     clip();
+  }
+
+  // Images far apart are specks on the whole map, so each has a marker until it can be seen.
+  markSites(shapes, names) {
+    const sites = names.map((name, i) => {
+      const bounds = toBounds(shapes.box(i));
+      const marker = L.circleMarker(bounds.getCenter(), { radius: 7, color: "#c0392b", className: "site" });
+      marker.bindTooltip(make("span", {}, name), { permanent: names.length <= 12 });
+      return { marker: marker.on("click", () => this.map.fitBounds(bounds)), side: bounds.getEast() - bounds.getWest() };
+    });
+    const update = () => {
+      for (const { marker, side } of sites) side * 2 ** this.map.getZoom() < SPECK ? marker.addTo(this.map) : marker.remove();
+    };
+    this.map.on("zoomend", update);
+    update();
   }
 
   addScale() {
