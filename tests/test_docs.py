@@ -84,7 +84,7 @@ def quick(monkeypatch):
         assert timm.is_model(chosen.encoder)
         return replace(chosen, encoder="test_resnet", pretrained=False, crop=64, batch_size=2)
 
-    monkeypatch.setattr("geodamage.pipeline.train_options.choose_recipe", small)
+    monkeypatch.setattr("geodamage.pipeline.training.options.choose_recipe", small)
     monkeypatch.setattr(schedule.Schedule, "steps", 2)
     monkeypatch.setattr("geodamage.learn.starting.FIRST_LOGIT", 1.0)  # so that it finds something
     monkeypatch.setattr("geodamage.learn.training.tuned_card", lambda run, *_: run.model.card)

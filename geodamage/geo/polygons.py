@@ -1,6 +1,7 @@
 """Clean polygons with their classes."""
 
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +17,10 @@ IGNORE = "ignore"
 LEVELS = ("no-damage", "minor-damage", "major-damage", "destroyed")
 UNDAMAGED = ("no-damage", "standing")
 GRADES = (*UNDAMAGED, *LEVELS[1:])
+
+
+def are_grades(classes: Collection[str]) -> bool:
+    return len(classes) > 1 and set(classes) <= set(GRADES)
 
 
 def class_name(value: object) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from geodamage import defaults
-from geodamage.geo.polygons import GRADES
+from geodamage.geo.polygons import are_grades
 from geodamage.store.card import SIAMESE
 
 MASK2FORMER = "mask2former"
@@ -44,10 +44,6 @@ class Recipe:
     @property
     def graded(self) -> bool:
         return self.exclusive and are_grades(self.classes)
-
-
-def are_grades(classes: list[str]) -> bool:
-    return len(classes) > 1 and set(classes) <= set(GRADES)
 
 
 Changes = dict[str, Any]

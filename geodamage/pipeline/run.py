@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ from geodamage.errors import IncompleteError, InputError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule
-from geodamage.geo.polygons import GRADES, IGNORE
+from geodamage.geo.polygons import IGNORE, are_grades
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
-from geodamage.pipeline.assess import AssessResult, write_assessed
+from geodamage.pipeline.assess import AssessResult
+from geodamage.pipeline.assessing.in_run import planned_list, set_aside, write_list
 from geodamage.pipeline.assessing.job import Assessing
 from geodamage.pipeline.evaluate import Accuracy, evaluate
 from geodamage.pipeline.inputs.batch import (
@@ -33,9 +33,6 @@ from geodamage.pipeline.predicting.passes import output_bands, plan_passes
 from geodamage.pipeline.report import report
 from geodamage.pipeline.scoring.subjects import require_common_class
 from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
-from geodamage.progress import log
-from geodamage.repair.rules import OUTLINES
-from geodamage.store.assessment import TABLE_SUFFIXES, read_summary
 from geodamage.store.prediction import Prediction
 from geodamage.store.review import Review
 from geodamage.store.staging import MANIFEST, refuse_inputs
@@ -94,7 +91,7 @@ def run(
 ) -> RunResult:
     """Predict, vectorize and report into one folder.
 
-    With `buildings` it assesses too, and with a `reference` it evaluates.
+    With `buildings` or a model of grades it assesses too, and with a `reference` it evaluates.
     """
     folder, images, before, models = Path(output), as_list(images), as_list(before), as_list(models)
     damage, table = folder / "damage.gpkg", folder / "accuracy.csv"
@@ -111,16 +108,17 @@ def run(
         parse_crs(dst_crs)
     if review is not None:
         Review.open(review)
-    repair = (where, dsm, pitch, zones, grid, population, settings)
+    repair: dict[str, Any] = {"where": where, "dsm": dsm, "pitch": pitch, "zones": zones}
+    repair |= {"grid": grid, "population": population, "settings": settings}
     renamed = [ClassRule(renames=class_map).rename(band.name) for band in bands]
-    assessing = _assessing(buildings, renamed, repair)
+    assessing = planned_list(buildings, renamed, repair)
     vectors = [
         VectorSource.open(each) for each in (boundary, buildings, reference) if each is not None
     ]
     if reference is not None:
         _check_reference(vectors[-1], ClassRule(class_field, class_map), renamed)
-    outputs = [damage, *[folder / ASSESSED] * bool(assessing)]
-    refuse_inputs(outputs, [file for each in vectors for file in each.files])
+    given = [file for each in vectors for file in each.files]
+    refuse_inputs([damage, *[folder / ASSESSED] * bool(assessing)], given)
     had_table = table.exists() and (folder / "predictions").exists()
     claim_folder(folder, "run", overwrite)
 
@@ -142,18 +140,24 @@ def run(
         require_success(result.images, result)
     with raster_session(threads=4):
         files = [Prediction.open(path) for path in predicted.files]
-        graded = buildings if any(band.graded for band in bands) else None
-        choices = (graded, min_area, thresholds, dst_crs, threads, overwrite)
-        written = write_damage(files, [folder / "predictions"], damage, *choices, any_settings=True)
+        graded = any(band.graded for band in bands)
+        written = write_damage(
+            files, [folder / "predictions"], damage, buildings=buildings if graded else None,
+            min_area=min_area, thresholds=thresholds, dst_crs=dst_crs, threads=threads,
+            overwrite=overwrite, any_settings=True,
+        )  # fmt: skip
         if had_table and written.status != "unchanged":
             table.unlink()  # it scored the earlier polygons
-        if not assessing and written.status == "written":
-            _set_aside(folder / ASSESSED, [file for each in vectors for file in each.files])
         assessed, refusal = None, None
         try:
+            # Areas are None with no georeference, and 0 with no building.
+            if not buildings and graded and are_grades(renamed) and any(written.area_m2.values()):
+                assessing = Assessing.open(damage, **repair)
             if assessing:
                 found = SurveyFiles.open(damage, (), None, review, (), class_field, class_map)
-                assessed = _assess(assessing, found, damage, overwrite)
+                assessed = write_list(assessing, found, folder / ASSESSED, overwrite)
+            elif written.status == "written":
+                set_aside(folder / ASSESSED, given)
         except InputError as error:
             refusal = error  # the map is still worth its report
     complete = all(outcome.status != "failed" for outcome in result.images)
@@ -195,43 +199,3 @@ def _check_reference(source: VectorSource, rule: ClassRule, classes: list[str]) 
         with nullcontext() if source.is_shared else suppress(InputError):
             held |= set(layer.class_names(rule)) - {IGNORE}
     require_common_class(source.path, sorted(held), classes)
-
-
-def _set_aside(package: Path, inputs: list[str]) -> None:
-    """An earlier run's repair list no longer fits the map, but a crew may have written in it."""
-    summary = read_summary(package)
-    if summary is None or any(map(package.samefile, inputs)):
-        return
-    folders = (package.with_name(f"outdated-{number}") for number in count(1))
-    (folder := next(each for each in folders if not each.exists())).mkdir()
-    for file in filter(Path.exists, map(package.with_name, [*summary["tables"], package.name])):
-        file.rename(folder / file.name)
-    log.warning(f"The earlier repair list no longer fits the map, and is now in {folder}.")
-
-
-def _assessing(buildings: PathLike | None, classes: list[str], repair: tuple) -> Assessing | None:
-    """None without footprints, or if the models only outline buildings."""
-    if buildings is None or set(classes) <= set(OUTLINES):
-        require(
-            all(choice is None for choice in repair),
-            "--where, --dsm, --pitch, --zones, --grid, --population and --set need --buildings, "
-            "and a model of damage.",
-        )
-        if buildings is not None:
-            log.info("The models outline buildings and no damage, so there is no repair list.")
-        return None
-    is_graded = [name in GRADES for name in classes if name not in OUTLINES]
-    require(
-        len(set(is_graded)) == 1,
-        f"Of the classes {', '.join(classes)}, some are grades and some areas of damage. "
-        "Run each kind on its own, and check any --class-map.",
-    )
-    with raster_session():
-        return Assessing.open(buildings, *repair)
-
-
-def _assess(job: Assessing, files: SurveyFiles, damage: Path, overwrite: bool) -> AssessResult:
-    output = damage.with_name(ASSESSED)
-    tables = [output.with_suffix(suffix) for suffix in TABLE_SUFFIXES]
-    roles = dict.fromkeys(("only", "holes", "grades"), ())
-    return write_assessed(job, files, [damage], roles, output, tables, overwrite, any_settings=True)

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from geodamage import defaults
-from geodamage.errors import InputError, OutsideBoundaryError, require, require_choice
+from geodamage.errors import InputError, OutsideBoundaryError, require
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule, require_few_classes
-from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message
+from geodamage.geo.polygons import Polygons, extents_message
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
-from geodamage.limits import MAX_CLASSES, MAX_WINDOW
 from geodamage.pipeline.inputs.areas import clip, open_areas, stamps
 from geodamage.pipeline.inputs.batch import (
     Image,
@@ -26,16 +25,19 @@ from geodamage.pipeline.inputs.batch import (
 from geodamage.pipeline.inputs.pairs import Earlier
 from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.pipeline.tiling.choice import TileRule
+from geodamage.pipeline.tiling.options import (
+    class_names,
+    dataset_to_extend,
+    resolution_of,
+    tile_rule,
+)
 from geodamage.pipeline.tiling.reviewed import ReviewedLabels
 from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.progress import log
 from geodamage.store.damage import is_damage_file
 from geodamage.store.dataset import NOT, RECORD, Dataset, SceneRecord
-from geodamage.store.provenance import TAG, Provenance
+from geodamage.store.provenance import Provenance
 from geodamage.store.staging import MANIFEST, read_json, refuse_inputs
-
-BACKGROUND = 0.2
-PAPER_MIN_OVERLAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,10 @@ def tile(
         opened = each_image(found, tiler.open)
         if not tiler.inputs:
             require_success(opened, None)
-        names = _class_names(classes, [layer for _, layer in tiler.inputs.values()], labels)
+        names = class_names(classes, [layer for _, layer in tiler.inputs.values()], labels)
         all_names = list(dict.fromkeys([*(extended.classes if extended else []), *names]))
         require_few_classes(all_names, f"{folder} with {labels}")
-        metres, units = _resolution(resolution, extended, [s for s, _ in tiler.inputs.values()])
+        metres, units = resolution_of(resolution, extended, [s for s, _ in tiler.inputs.values()])
         source.forget()
         settings |= {"classes": names, "resolution": metres}
         failed = {outcome.image: outcome for outcome in opened if outcome.status == "failed"}
@@ -204,98 +206,6 @@ class _Tiler:
             error = OutsideBoundaryError if for_many else InputError
             raise error(extents_message(objects, scene.name, scene.grid))
         return placed
-
-
-def dataset_to_extend(
-    folder: Path, job: Provenance, append: bool, overwrite: bool
-) -> Dataset | None:
-    require(not folder.is_file(), f"{folder} is a file, and a dataset is a folder.")
-    earlier = Dataset.find(folder)
-    if earlier and append:
-        return earlier
-    stored = Provenance.parse(earlier.provenance) if earlier else None
-    require(
-        overwrite or not (folder / MANIFEST).exists() or (stored and job.same_job(stored)),
-        f"{folder} holds other data. Pass --append to add to it, or --overwrite.",
-    )
-    return None
-
-
-def tile_rule(
-    recipe: str,
-    size: int,
-    stride: int,
-    min_overlap: float | None,
-    background: float | None,
-    seed: int,
-) -> TileRule:
-    require_choice("--recipe", recipe, defaults.RECIPES)
-    paper = recipe == "paper"
-    min_overlap = PAPER_MIN_OVERLAP * paper if min_overlap is None else min_overlap
-    background = BACKGROUND * (not paper) if background is None else background
-    require(32 <= size <= MAX_WINDOW, f"--size must be from 32 to {MAX_WINDOW} pixels.")
-    require(size / 64 <= stride, "--stride must be at least 1/64 of --size.")
-    require(0 <= min_overlap <= 1, "--min-overlap must be from 0 to 1.")
-    require(0 <= background < 1, "--background must be at least 0 and below 1.")
-    require(seed >= 0, "--seed must not be negative.")
-    return TileRule(size, stride, float(min_overlap), float(background), paper, seed)
-
-
-def _class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathLike) -> list[str]:
-    present = sorted(
-        {name.removeprefix(NOT) for layer in layers for name in layer.names} - {IGNORE}
-    )
-    names = list(dict.fromkeys(map(class_name, asked))) or present
-    listed = ", ".join(present[:MAX_CLASSES]) or "none"
-    missing = [name for name in names if name not in present]
-    require(names, f"{labels} holds no polygon to learn from.")
-    require(
-        not missing,
-        f"{labels} has no polygon of class {', '.join(missing)}. Its classes: {listed}.",
-    )
-    require_few_classes(names, labels)
-    if left_out := [name for name in present if name not in names]:
-        log.warning(
-            f"{labels} also has {', '.join(left_out[:MAX_CLASSES])}: not asked for, "
-            "so background here."
-        )
-    return names
-
-
-def _resolution(
-    asked: float | None, extended: Dataset | None, scenes: Sequence[Scene]
-) -> tuple[float, str]:
-    named = {scene.grid.units: scene.name for scene in scenes}
-    named |= {extended.units: str(extended.path)} if extended else {}
-    require(
-        len(named) == 1,
-        f"{named.get('m')} is georeferenced and {named.get('px')} is not, so they share no "
-        "resolution. Make a dataset of each kind.",
-    )
-    if extended:
-        require(
-            asked in (None, extended.resolution),
-            f"{extended.path} is at {extended.resolution:g} {extended.units}, "
-            "and --append cannot change that.",
-        )
-        return extended.resolution, extended.units
-    if "px" in named:
-        return float(1 if asked is None else asked), "px"
-    made = [
-        Provenance.parse(source.raster.tags.get(TAG))
-        for scene in scenes
-        for source in scene.sources
-    ]
-    prepared = sorted(
-        {each.settings["resolution"] for each in made if each and "resolution" in each.settings}
-    )
-    require(
-        asked is not None or len(prepared) < 2,
-        f"The images were prepared or imported at {' and '.join(map(str, prepared))} m. "
-        "Choose with --resolution.",
-    )
-    usual = prepared[0] if prepared else defaults.RESOLUTION
-    return float(usual if asked is None else asked), "m"
 
 
 def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -> None:

@@ -10,7 +10,7 @@ from geodamage.errors import require
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.raster import raster_session
 from geodamage.learn.recipe import PAPER_EPOCHS, PAPER_PATIENCE
-from geodamage.pipeline.train_options import planned_recipe, shared_resolution
+from geodamage.pipeline.training.options import planned_recipe, shared_resolution
 from geodamage.store.card import SIAMESE, Card, ModelFile, read_card, stored_provenance
 from geodamage.store.dataset import Dataset
 from geodamage.store.geopackage import require_suffix

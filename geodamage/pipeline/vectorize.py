@@ -62,14 +62,17 @@ def vectorize(
     with raster_session():
         files = [Prediction.open(path) for path in find_rasters(predictions)]
     files = [file for file in files if Path(file.raster.path) in named or not _is_left_over(file)]
-    choices = (buildings, min_area, thresholds, dst_crs, threads, overwrite)
-    return write_damage(files, as_list(predictions), Path(output), *choices)
+    return write_damage(
+        files, as_list(predictions), Path(output), buildings=buildings, min_area=min_area,
+        thresholds=thresholds, dst_crs=dst_crs, threads=threads, overwrite=overwrite,
+    )  # fmt: skip
 
 
 def write_damage(
     files: Sequence[Prediction],
     inputs: Sequence[PathLike],
     path: Path,
+    *,
     buildings: PathLike | None,
     min_area: float,
     thresholds: Mapping[str, float] | None,

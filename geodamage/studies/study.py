@@ -17,7 +17,7 @@ from geodamage.pipeline.evaluate import TOTAL, evaluate
 from geodamage.pipeline.inputs.batch import claim_folder
 from geodamage.pipeline.predict import predict
 from geodamage.pipeline.train import train
-from geodamage.pipeline.train_options import class_names, planned_recipe, shared_resolution
+from geodamage.pipeline.training.options import class_names, planned_recipe, shared_resolution
 from geodamage.pipeline.vectorize import vectorize
 from geodamage.progress import log
 from geodamage.store.card import read_card

@@ -47,10 +47,11 @@ def grades_at(frame, found):
     return [list(frame[frame.contains(centre)]["class"]) for centre in centres]
 
 
-def test_a_pair_is_graded_assessed_and_scored(grader):
+@pytest.mark.parametrize("footprints", ["", "--buildings labels"])
+def test_a_pair_is_graded_assessed_and_scored(grader, footprints):
     found = write_pair("a")
     result = cli_json(
-        f"run images --before before --model {grader} --reference labels --buildings labels -o out"
+        f"run images --before before --model {grader} --reference labels {footprints} -o out"
     )
     assert grades_at(mapped(), found) == [[grade] for _, grade in found]
     counts = Counter(grade for _, grade in found)

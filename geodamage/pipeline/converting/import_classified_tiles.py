@@ -12,7 +12,8 @@ from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.files import PathLike, stamp
 from geodamage.geo.raster import raster_session
 from geodamage.pipeline.inputs.batch import Outcome
-from geodamage.pipeline.tile import TileResult, dataset_to_extend, tile_rule
+from geodamage.pipeline.tile import TileResult
+from geodamage.pipeline.tiling.options import dataset_to_extend, tile_rule
 from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.progress import log, progress_bar
 from geodamage.store.dataset import RECORD, Dataset, SceneRecord

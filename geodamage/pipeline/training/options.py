@@ -7,8 +7,8 @@ from typing import Any
 
 from geodamage import defaults
 from geodamage.errors import InputError, require, require_choice, require_within
-from geodamage.geo.polygons import GRADES, class_name
-from geodamage.learn.recipe import CUTMIX, MASK2FORMER, Recipe, are_grades, choose_recipe
+from geodamage.geo.polygons import GRADES, are_grades, class_name
+from geodamage.learn.recipe import CUTMIX, MASK2FORMER, Recipe, choose_recipe
 from geodamage.limits import MAX_CLASSES
 from geodamage.progress import log
 from geodamage.store.card import SIAMESE, Card, read_card
