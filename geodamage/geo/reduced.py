@@ -10,7 +10,7 @@ from geodamage.geo.mosaic import Pixels, paint
 from geodamage.geo.scene import Scene
 
 CELL = 128
-# Shared by all scenes: 256 MB.
+# Shared by all scenes: 256 MB, or 448 MB of pairs.
 KEPT_CELLS = 4096
 
 

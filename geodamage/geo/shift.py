@@ -80,8 +80,7 @@ def _peak(likeness: np.ndarray, most: float) -> tuple[np.ndarray, float]:
     reach = len(likeness) // 2
     shifts = np.mgrid[-reach : reach + 1, -reach : reach + 1][::-1].reshape(2, -1).T
     length, above = np.hypot(*shifts.T), likeness.ravel() - np.median(likeness)
-    is_peak = (likeness == cv2.dilate(likeness, np.ones((3, 3), np.uint8))).ravel() & (
-        length <= most
-    )
+    highest_near = cv2.dilate(likeness, np.ones((3, 3), np.uint8))
+    is_peak = (likeness == highest_near).ravel() & (length <= most)
     best = (above * is_peak * (1 - FAR_PENALTY * length / reach)).argmax()
     return shifts[best], is_peak[best] * above[best] / max(1.48 * np.median(abs(above)), 1e-6)

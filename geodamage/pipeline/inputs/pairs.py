@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os.path import realpath
 
-import numpy as np
 import shapely
 
 from geodamage import defaults
@@ -64,7 +64,7 @@ class Earlier:
                 f"{describe_extent(own)} and that {describe_extent(theirs)}."
             )
         require(
-            not {s.raster.stamp for s in before.sources} & {s.raster.stamp for s in scene.sources},
+            set(map(realpath, before.paths)).isdisjoint(map(realpath, scene.paths)),
             f"{scene.path} is its own --before image. Give imagery from before the disaster.",
         )
         if scene.date and before.date and before.date > scene.date:
@@ -93,6 +93,4 @@ class Earlier:
 
 
 def _outline(scene: Scene) -> shapely.Polygon:
-    return shapely.convex_hull(
-        shapely.multipoints(np.asarray(to_degrees(scene.grid.outline(), scene.grid.crs)))
-    )
+    return shapely.multipoints(to_degrees(scene.grid.outline(), scene.grid.crs)).convex_hull
