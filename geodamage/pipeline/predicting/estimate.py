@@ -18,6 +18,7 @@ from geodamage.store.staging import free_space
 # Scores compress to less than this unless most of the ground is damaged.
 BYTES_PER_SCORE = 0.1
 SAMPLED_BLOCKS = 48
+TIMED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ def _network_rate(
 
     workers = Workers(runtime.streams)
     list(workers.map(run, range(runtime.streams)))  # the first run is slow
-    began = time.perf_counter()
-    runs = len(list(workers.map(run, range(2 * runtime.streams))))
+    began, runs = time.perf_counter(), 0
+    while not runs or time.perf_counter() - began < TIMED_SECONDS:
+        runs += len(list(workers.map(run, range(2 * runtime.streams))))
     done = runs * shape[0] * each.size**2 * len(find_devices(device))
     return done / (time.perf_counter() - began), runtime.description
