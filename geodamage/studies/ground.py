@@ -60,8 +60,10 @@ class Ground:
         return self[np.flatnonzero(free)]
 
     def first(self, share: float) -> "Ground":
-        """About so much of the area, and at least one cell."""
-        return self[range(max(1, self._count(share)))]
+        """About so much of the area. The least is one cell, with as many classes as any has."""
+        start = int((self.content > 0).sum(1).argmax())
+        led = self[[start, *range(start), *range(start + 1, len(self.cells))]]
+        return led[range(max(1, led._count(share)))]
 
     def split(self, parts: Sequence[float], seed: int) -> tuple["Ground", "Ground", "Ground"]:
         """For training, validation and testing."""

@@ -56,7 +56,8 @@ def transfer_plot(rows: list[Row]) -> Figure:
         (line,) = scores.plot(shares, f1, "o-", label=f"from {start}")
         scores.fill_between(shares, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
         times.plot(shares, seconds, "o-")
-    for axes, label, top in ((scores, F1_LABEL, 1), (times, "training time, s", None)):
+    longest = 1.15 * max(row["seconds"] for row in rows) or 1
+    for axes, label, top in ((scores, F1_LABEL, 1), (times, "training time, s", longest)):
         axes.set(
             xscale="log", xlabel="share of the new training ground, %", ylabel=label, ylim=(0, top)
         )

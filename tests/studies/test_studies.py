@@ -71,6 +71,7 @@ def test_a_split_keeps_the_share_of_the_area_and_of_each_class(seed):
     assert abs(shares - [[0.7], [0.15], [0.15]]).max() < 0.035
     places = [[(cell.scene.record.name, cell.box) for cell in part.cells] for part in parts]
     assert len({*places[0], *places[1], *places[2]}) == len(whole.cells)
+    assert parts[0].first(0.001).content.all()
     again, other = (Ground.of(Dataset.open("storm").load(), LEVELS, k) for k in (seed, seed + 1))
     assert np.array_equal(again.content, whole.content)
     assert not np.array_equal(other.content, whole.content)
