@@ -134,7 +134,7 @@ def write_models(seed):
     made.random_model("m.safetensors", seed, window=128, padding=16)
     if MORE:
         zipped(model_files("m", ["dual", "hole"][seed]), "m.dlpk")
-    # One model for all predictions: the run that converts it rounds a few scores differently.
+    # One model for all predictions, so that it is converted once.
     shutil.copy("m.safetensors", "../shared.safetensors")
 
 
