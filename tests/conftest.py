@@ -51,6 +51,23 @@ def random_model(tmp_path_factory):
 
 
 @pytest.fixture
+def in_torch(monkeypatch):
+    """Models run in torch, as where OpenVINO is missing. That also saves converting each."""
+    from geodamage.learn import runtime
+
+    monkeypatch.setattr(runtime, "find_spec", lambda name: None)
+    runtime._load.cache_clear()
+    yield
+    runtime._load.cache_clear()
+
+
+@pytest.fixture
+def untuned(monkeypatch):
+    """Trainings skip their closing measurements, which take longer than a few steps do."""
+    monkeypatch.setattr("geodamage.learn.training.tuned_card", lambda run, *_: run.model.card)
+
+
+@pytest.fixture
 def real_data():
     if "GEODAMAGE_DATA" not in os.environ:
         pytest.skip("GEODAMAGE_DATA is not set")

@@ -59,8 +59,11 @@ def stand_ins(tmp_path_factory):
         save("roofs/images/a.png", made.texture(320, 320))
         save("roofs/masks/a.png", mask_of(1, 1))
         for number, event in enumerate(("storm", "fire", "flood")):
-            pairs.write_pair("a", f"in/{event}", 192, number, east=1000 * number)
-            cli(f"tile in/{event}/images --labels in/{event}/labels --resolution 0.5 -o {event}")
+            pairs.write_pair("a", f"in/{event}", 128, number, east=1000 * number)
+            cli(
+                f"tile in/{event}/images --labels in/{event}/labels --resolution 0.5 --size "
+                f"64 -o {event}"
+            )
         Path("in/storm/images").rename("after")
         Path("in/storm/before").rename("before")
         for source, names in COPIES.items():
@@ -78,7 +81,7 @@ def copy(source, target):
 
 
 @pytest.fixture
-def quick(monkeypatch):
+def quick(monkeypatch, in_torch, untuned):
     def small(*arguments):
         chosen = recipe.choose_recipe(*arguments)
         assert timm.is_model(chosen.encoder)
@@ -87,8 +90,6 @@ def quick(monkeypatch):
     monkeypatch.setattr("geodamage.pipeline.training.options.choose_recipe", small)
     monkeypatch.setattr(schedule.Schedule, "steps", 2)
     monkeypatch.setattr("geodamage.learn.starting.FIRST_LOGIT", 1.0)  # so that it finds something
-    monkeypatch.setattr("geodamage.learn.training.tuned_card", lambda run, *_: run.model.card)
-    monkeypatch.setattr("geodamage.learn.runtime.find_spec", lambda name: None)
 
 
 def blocks(page, language):

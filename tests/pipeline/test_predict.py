@@ -9,7 +9,6 @@ import shapely
 import torch
 from affine import Affine
 
-from geodamage.learn import runtime
 from geodamage.learn.model_file import load_model, save_model
 from geodamage.learn.precision import measure_input_ranges
 from geodamage.learn.torch_runtime import TorchRuntime
@@ -31,12 +30,6 @@ from tests.made import (
 def predicted(options):
     cli(f"predict {options} -o out.tif --overwrite")
     return read("out.tif").astype(int)
-
-
-@pytest.fixture
-def in_torch(monkeypatch):
-    monkeypatch.setattr(runtime, "find_spec", lambda name: None)
-    monkeypatch.setattr(runtime, "_loaded", type(runtime._loaded)())
 
 
 @pytest.mark.parametrize("cut", [False, True])

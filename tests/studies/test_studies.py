@@ -20,6 +20,8 @@ from geodamage.studies.scores import score_rows
 from tests.made import cli, cli_json, read_valid, refusal, write_polygons
 from tests.pairs import LEVELS, write_pair
 
+pytestmark = pytest.mark.usefixtures("in_torch", "untuned")
+
 SMALL = (
     "--steps 3 --train encoder=test_resnet --train pretrained=false --train crop=64 "
     "--device cpu --threads 1"
