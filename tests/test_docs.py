@@ -59,7 +59,7 @@ def stand_ins(tmp_path_factory):
         save("roofs/images/a.png", made.texture(320, 320))
         save("roofs/masks/a.png", mask_of(1, 1))
         for number, event in enumerate(("storm", "fire", "flood")):
-            pairs.write_pair("a", f"in/{event}", 128, number, east=1000 * number)
+            pairs.write_pair("a", f"in/{event}", 192, number, east=1000 * number)
             cli(
                 f"tile in/{event}/images --labels in/{event}/labels --resolution 0.5 --size "
                 f"64 -o {event}"
