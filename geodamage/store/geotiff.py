@@ -49,6 +49,11 @@ def image_tiles(box: Box, rgb: np.ndarray, valid: np.ndarray) -> list[Tile]:
     return tiles
 
 
+def scene_tiles(scene: Scene) -> Iterator[Tile]:
+    for block in scene.blocks():
+        yield from image_tiles(block, *scene.read(block))
+
+
 def save_image(
     path: Path,
     scene: Scene,

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -61,9 +60,8 @@ def write_images(folder: Path, cells: Sequence[Cell], made: Provenance) -> Path:
         labelled, scene, _ = piece
         images = {"images": scene.after} | ({"before": scene.before} if scene.earlier else {})
         for kind, image in images.items():
-            blocks = (geotiff.image_tiles(block, *image.read(block)) for block in image.blocks())
             path = draft / kind / f"{scene.name}.tif"
-            geotiff.save_image(path, image, image.grid, chain.from_iterable(blocks), made, {})
+            geotiff.save_image(path, image, image.grid, geotiff.scene_tiles(image), made, {})
         wkb = shapely.to_wkb(scene.grid.polygons_to_world(labelled.objects))
         path, fields = draft / "labels" / f"{scene.name}.gpkg", {"class": labelled.object_classes}
         write_layer(path, "labels", fields, wkb, scene.grid.crs)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -128,8 +127,5 @@ class Importer:
     def _write_image(self, path: Path, scene: Scene, grid: Grid, made: Provenance) -> bool:
         if geotiff.is_current(path, made, self.overwrite):
             return False
-        blocks = (geotiff.image_tiles(block, *scene.read(block)) for block in scene.blocks())
-        geotiff.save_image(
-            path, scene, grid, chain.from_iterable(blocks), made, self.settings["co"]
-        )
+        geotiff.save_image(path, scene, grid, geotiff.scene_tiles(scene), made, self.settings["co"])
         return True
