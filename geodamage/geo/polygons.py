@@ -17,10 +17,18 @@ IGNORE = "ignore"
 LEVELS = ("no-damage", "minor-damage", "major-damage", "destroyed")
 UNDAMAGED = ("no-damage", "standing")
 GRADES = (*UNDAMAGED, *LEVELS[1:])
+# The names that mean a building's outline, and what lies on a roof.
+OUTLINES = ("building", "buildings", "roof")
+HOLES, TARPS = ("hole", "holes"), ("tarp", "tarps")
+ON_ROOFS = ("decking", *HOLES, *TARPS)
 
 
 def are_grades(classes: Collection[str]) -> bool:
     return len(classes) > 1 and set(classes) <= set(GRADES)
+
+
+def maps_buildings(classes: Collection[str]) -> bool:
+    return are_grades(classes) or not set(OUTLINES).isdisjoint(classes)
 
 
 def class_name(value: object) -> str:
@@ -56,6 +64,12 @@ class Polygons:
             classes=self.classes[which],
             ids=self.ids[which],
         )
+
+    def __add__(self, other: "Polygons") -> "Polygons":
+        """Both must be in the same coordinates."""
+        geometries = np.concatenate([self.geometries, other.geometries])
+        classes = np.concatenate([self.classes, other.classes])
+        return replace(self, geometries=geometries, classes=classes, ids=np.arange(len(classes)))
 
     @cached_property
     def bounds(self) -> np.ndarray:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from geodamage.errors import require
 from geodamage.geo.files import PathLike, Paths, as_list, stamp
 from geodamage.geo.layer import ClassRule
+from geodamage.geo.polygons import maps_buildings
 from geodamage.geo.raster import raster_session
 from geodamage.pipeline.assessing.job import Assessing
 from geodamage.pipeline.inputs.survey import SurveyFiles
@@ -41,7 +43,7 @@ def assess(
     damage: PathLike,
     output: PathLike,
     *,
-    buildings: PathLike,
+    buildings: PathLike | None = None,
     images: Paths = (),
     mosaic: str | None = None,
     review: PathLike | None = None,
@@ -63,6 +65,7 @@ def assess(
     """Give each building its damage, a state, materials and a priority.
 
     `output` is a .gpkg, .gdb, .csv or .xlsx path; `tables` are more of the last two kinds.
+    With no `buildings`, those in the damage file are listed.
     """
     with raster_session(threads=4):
         job = Assessing.open(buildings, where, dsm, pitch, zones, grid, population, settings)
@@ -85,6 +88,7 @@ def write_assessed(
     """With `any_settings`, an unedited earlier result is replaced whatever made it, and a
     table that someone has written in is left as it is."""
     geopackage.require_suffix(output, *geopackage.SUFFIXES, *TABLE_SUFFIXES)
+    job = job.of_map(files.source)
     package = output if output.suffix.lower() in geopackage.SUFFIXES else None
     tables = [*([] if package else [output]), *map(Path, more_tables)]
     for table in tables:
@@ -102,7 +106,11 @@ def write_assessed(
         if summary.get("reviewed") and files.review is None:
             log.warning(f"{package} had a review applied. With no --review, it no longer has.")
     survey = files.read()
-    assessment = job.assessed(survey, Roles.of(survey.classes, **roles))
+    require(
+        not job.own or (files.own and maps_buildings(survey.classes)),
+        f"{files.source.path} outlines no buildings of its own. Pass footprints with --buildings.",
+    )
+    assessment = job.assessed(survey, Roles.of(survey.classes, **roles, own_outlines=job.own))
     if is_geodatabase(output):
         polygons = {name: each.as_polygons() for name, each in assessment.layers.items()}
         assessment = replace(assessment, layers=polygons)

@@ -73,7 +73,7 @@ def measure_roofs(
     )
 
     left = own_area * (1 - np.bincount(polygon, share, len(found)))
-    stray = np.flatnonzero((left > SLIVER) & np.isin(found.classes, roles.harmful))
+    stray = np.flatnonzero((left > SLIVER) & np.isin(found.classes, roles.harmful + roles.tarps))
     near = near_pairs(found.geometries[stray], outlines, settings["offset_m"])
     nearby = np.zeros(count, bool)
     nearby[near[1, alarming[stray[near[0]]]]] = True

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from geodamage import defaults
 from geodamage.errors import InputError, require
-from geodamage.geo.polygons import GRADES, UNDAMAGED, class_name
+from geodamage.geo.polygons import GRADES, HOLES, OUTLINES, TARPS, UNDAMAGED, class_name
 from geodamage.progress import log
 
 NOT_OBSERVED, DUPLICATE, NOT_FOUND = "not observed", "duplicate", "no building found"
 STATES = ("none detected", "minor", "moderate", "severe", "destroyed")
-HOLES, OUTLINES = ("hole", "holes"), ("building", "buildings", "roof")
+TARPED = "tarped"
 
 Settings = Mapping[str, float]
 
@@ -51,6 +51,7 @@ class Roles:
     classes: list[str]  # where two overlap, the earlier counts
     holes: list[str]
     grades: list[str]  # from the least damaged; empty unless the classes grade whole buildings
+    tarps: list[str] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -59,6 +60,7 @@ class Roles:
         only: Sequence[str],
         holes: Sequence[str],
         grades: Sequence[str],
+        own_outlines: bool,
     ) -> "Roles":
         if not present:  # an empty layer made elsewhere: no damage, of whatever class
             return cls([], [], [])
@@ -69,6 +71,8 @@ class Roles:
                     f"{option} names {strangers[0]}, but the classes are {', '.join(present)}."
                 )
         classes = grades or only or [name for name in present if name not in OUTLINES]
+        if own_outlines and not classes:
+            return cls([], [], [])
         require(
             classes,
             f"The only class is {', '.join(present)}, which is not damage. "
@@ -83,14 +87,18 @@ class Roles:
             "Choose one kind with --class or --grade.",
         )
         holes = [name for name in classes if name in (holes or HOLES)]
-        if others := [name for name in classes if name not in (*only, *holes, "decking")]:
+        tarps = [name for name in classes if name in TARPS and name not in holes]
+        cover = [name for name in classes if name not in holes + tarps]
+        if others := [name for name in cover if name not in (*only, "decking")]:
             log.warning(f"Taken as lost roof cover: {', '.join(others)}. assess --class chooses.")
-        return cls(holes + [name for name in classes if name not in holes], holes, [])
+        return cls(holes + cover + tarps, holes, [], tarps)
 
     @property
     def levels(self) -> list[str]:
         """The states of a building that was seen, from the least damaged."""
-        return [STATES[0]] * self._only_damage + self.grades if self.grades else list(STATES)
+        if self.grades:
+            return [STATES[0]] * self._only_damage + self.grades
+        return [STATES[0], *[TARPED] * bool(self.tarps), *STATES[1:]]
 
     @property
     def _only_damage(self) -> bool:
@@ -100,12 +108,14 @@ class Roles:
     @property
     def first_damaged(self) -> int:
         """The lowest level that counts as damage."""
-        return max(1, sum(level in UNDAMAGED for level in self.levels))
+        return max(1, sum(level in UNDAMAGED for level in self.levels)) + bool(self.tarps)
 
     @property
     def harmful(self) -> list[str]:
-        """The classes that are damage."""
-        return self.levels[self.first_damaged :] if self.grades else self.classes
+        """The classes that are open damage. What a tarp hides has been served."""
+        if self.grades:
+            return self.levels[self.first_damaged :]
+        return [name for name in self.classes if name not in self.tarps]
 
     @property
     def states(self) -> list[str]:

@@ -50,10 +50,11 @@ def _by_area(
     """Hazus's states, by the shares of cover and deck that are lost. An urgency of -1 is none."""
     cover, deck = (
         (100 * _total(roofs.damage, names, roofs.area) / seen_area).round(3)
-        for names in (roles.classes, roles.holes)
+        for names in (roles.harmful, roles.holes)
     )
-    uncovered, open_area = (
-        _total(roofs.to_repair, names, roofs.area) for names in (roles.classes, roles.holes)
+    uncovered, open_area, tarped = (
+        _total(roofs.to_repair, names, roofs.area)
+        for names in (roles.harmful, roles.holes, roles.tarps)
     )
     panels = (open_area / settings["panel_m2"]).round(4)
     reached = [
@@ -63,15 +64,17 @@ def _by_area(
         (cover > settings["severe_cover_pct"]) | (panels > settings["severe_panels"]),
         deck > settings["destroyed_deck_pct"],
     ]
+    reached = [tarped > 0] * bool(roles.tarps) + reached
     level = np.max([number * each for number, each in enumerate(reached, 1)], 0)
-    with_waste, in_need = 1 + settings["waste_pct"] / 100, (level > 0) | (uncovered > 0)
+    with_waste = 1 + settings["waste_pct"] / 100
+    in_need = (level >= roles.first_damaged) | (uncovered > 0)
     is_flat = roofs.pitch.round(1) < settings["flat_degrees"]
     repairs = {
         "sheeting_m2": (uncovered * with_waste).round(3),
         "plywood_panels": np.ceil((panels * with_waste).round(3)).astype(np.int32),
         "temporary_repair": in_need & (deck < settings["repairable_deck_pct"]) & ~is_flat,
     }
-    return level, np.where(in_need, open_area, -1), repairs
+    return level, np.where(in_need | (tarped > 0), open_area, -1), repairs
 
 
 def _graded(

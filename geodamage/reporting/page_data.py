@@ -11,9 +11,8 @@ import shapely
 
 from geodamage.geo.crs import area_scale
 from geodamage.geo.overlay import own_areas
-from geodamage.geo.polygons import IGNORE
+from geodamage.geo.polygons import HOLES, IGNORE, OUTLINES, TARPS
 from geodamage.repair.flights import Ground, by_precedence, counted_once, grounds_by_class
-from geodamage.repair.rules import HOLES, OUTLINES
 from geodamage.reporting import content, tiles
 from geodamage.reporting.canvas import Canvas
 from geodamage.store import review
@@ -80,8 +79,9 @@ class PageData:
         mapped_pixel = abs(self.canvas.grid.transform.determinant)
         sizes = area_scale(self.crs, standing.geometries) * mapped_pixel
         is_outline = np.isin(standing.classes, OUTLINES)
+        rank = np.isin(standing.classes, TARPS).astype(int) - np.isin(standing.classes, HOLES)
         for layer in (is_outline, ~is_outline):  # damage lies on an outline, and not in its place
-            sizes[layer] *= own_areas(placed[layer], ~np.isin(standing.classes[layer], HOLES))
+            sizes[layer] *= own_areas(placed[layer], rank[layer])
         classes = [
             {"name": name, "colour": colour, "polygons": rows.sum(), "size": sizes[rows].sum()}
             for name, colour in self.colours.items()
@@ -123,7 +123,10 @@ class PageData:
             "tiles": {"size": tiles.TILE, "top": tiles.top_level(canvas)},
             "after": self.tiles and self.tiles._asdict(),
             "before": self.before and self.before._asdict(),
-            "classes": [{"name": name, "colour": colour} for name, colour in self.colours.items()],
+            "classes": [
+                {"name": name, "colour": colour, "outline": name in OUTLINES}
+                for name, colour in self.colours.items()
+            ],
             "states": list(self._states.items()),
             "density": list(
                 zip(DENSITY_BREAKS[1:], _css(dict(enumerate(RAMP))).values(), strict=True)

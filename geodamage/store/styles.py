@@ -17,6 +17,8 @@ UNJUDGED: dict[str, Colour] = {
     "duplicate": (225, 225, 225),
 }
 GRADES = {"no-damage": 0, "standing": 0, "minor-damage": 1, "major-damage": 3, "destroyed": 4}
+TARP: Colour = (20, 80, 255)
+NAMED |= {"tarp": TARP, "tarps": TARP}
 NAMED |= {name: RAMP[place] for name, place in GRADES.items()}
 DENSITY_BREAKS = (0, 5, 15, 30, 60, 100)
 
@@ -28,12 +30,11 @@ def class_colours(classes: Sequence[str]) -> dict[str, Colour]:
 
 def state_colours(states: Collection[str]) -> dict[str, Colour]:
     """`states` run from the worst. Grades of the user's own are spread over the ramp."""
-    levels = [state for state in states if state not in UNJUDGED][::-1]
+    levels = [state for state in states if state not in (*UNJUDGED, "tarped")][::-1]
     places = (round(4 * index / max(1, len(levels) - 1)) for index in range(len(levels)))
     colours = {name: RAMP[GRADES.get(name, at)] for name, at in zip(levels, places, strict=True)}
-    return dict(reversed(colours.items())) | {
-        k: v for k, v in UNJUDGED.items() if k in (*states, "duplicate")
-    }
+    colours |= UNJUDGED | {"tarped": TARP}
+    return {state: colours[state] for state in (*states, "duplicate")}
 
 
 def density_style(field: str) -> str:

@@ -10,11 +10,18 @@ from geodamage.errors import InputError, require
 from geodamage.geo.features import Features, ids_where, joined, read_features
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import Layer
-from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
+from geodamage.geo.polygons import (
+    IGNORE,
+    OUTLINES,
+    Polygons,
+    class_name,
+    extents_message,
+    search_bounds,
+)
 from geodamage.geo.vectors import VectorSource, require_crs
 from geodamage.pipeline.inputs.survey import Survey
 from geodamage.progress import log
-from geodamage.repair.rules import OUTLINES, Roles
+from geodamage.repair.rules import Roles
 from geodamage.store.assessment import BUILDINGS, summary_of
 from geodamage.store.damage import Coverage, is_damage_file
 from geodamage.store.review import REJECTED
@@ -23,6 +30,7 @@ from geodamage.store.review import REJECTED
 LISTED_WHOLE, AROUND_METRES = 1_000_000, 1000
 # Features further than this from all imagery are in the wrong place or the wrong CRS.
 ASTRAY_METRES = 20_000
+MAP_FIELDS = ("image", "class", "area_m2")
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,9 @@ class Footprints:
 
 
 def read_footprints(
-    source: VectorSource, survey: Survey, roles: Roles, where: str | None
+    source: VectorSource, survey: Survey, roles: Roles, where: str | None, own: bool
 ) -> Footprints:
+    """`own` says that the source is the map itself, which may have found no building."""
     parts, selected = [], []
     is_mapped = (
         not source.in_folder and source.layers[0].name != BUILDINGS and is_damage_file(source.path)
@@ -46,8 +55,11 @@ def read_footprints(
         )
         selected.append(np.isin(features.ids, ids_where(layer, where) if where else features.ids))
     features, chosen = joined(parts), np.concatenate(selected)
-    require(len(features), f"{source.path} holds no footprint.")
-    require(chosen.any(), f"--where {where} selects none of the buildings.")
+    require(len(features) or own, f"{source.path} holds no footprint.")
+    require(chosen.any() or not len(features), f"--where {where} selects none of the buildings.")
+    if own and not roles.grades:  # the list gives the image and the area, and the class is one
+        kept = {k: v for k, v in features.fields.items() if k.lower() not in MAP_FIELDS}
+        features = replace(features, fields=kept)
     outlines = features.polygons(survey.crs)
     if is_mapped:
         outlines = _with_gaps_closed(outlines, survey.detections.standing.geometries)

@@ -7,24 +7,25 @@ from typing import Any
 
 from geodamage.errors import require
 from geodamage.geo.files import PathLike
-from geodamage.geo.polygons import GRADES, are_grades
+from geodamage.geo.polygons import GRADES, OUTLINES, maps_buildings
 from geodamage.geo.raster import raster_session
 from geodamage.pipeline.assess import AssessResult, write_assessed
 from geodamage.pipeline.assessing.job import Assessing
 from geodamage.pipeline.inputs.survey import SurveyFiles
 from geodamage.progress import log
-from geodamage.repair.rules import OUTLINES
 from geodamage.store.assessment import TABLE_SUFFIXES, read_summary
 
 
 def planned_list(
     buildings: PathLike | None, classes: list[str], choices: dict[str, Any]
 ) -> Assessing | None:
-    """None without footprints, or if the models only outline buildings."""
+    """Of the footprints, or else of the buildings that the models find. None if they find none,
+    or if they would say nothing of the footprints."""
     damage = [name for name in classes if name not in OUTLINES]
-    if buildings is None or not damage:
+    own = buildings is None and maps_buildings(classes)
+    if not own and (buildings is None or not damage):
         require(
-            are_grades(classes) or all(choice is None for choice in choices.values()),
+            all(choice is None for choice in choices.values()),
             "--where, --dsm, --pitch, --zones, --grid, --population and --set need --buildings, "
             "and a model of damage.",
         )
@@ -32,7 +33,7 @@ def planned_list(
             log.info("The models outline buildings and no damage, so there is no repair list.")
         return None
     require(
-        len({name in GRADES for name in damage}) == 1,
+        len({name in GRADES for name in damage}) <= 1,
         f"Of the classes {', '.join(classes)}, some are grades and some areas of damage. "
         "Run each kind on its own, and check any --class-map.",
     )

@@ -1,7 +1,7 @@
 """One assessment: its inputs besides the damage, and the layers that come of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +36,7 @@ class Assessing:
     """The inputs and choices besides the damage, checked before any long work begins."""
 
     buildings: VectorSource
+    own: bool  # the buildings are those of the map itself
     where: str | None
     slope: Surface | float | None
     zones: VectorSource | None
@@ -46,7 +47,7 @@ class Assessing:
     @classmethod
     def open(
         cls,
-        buildings: PathLike,
+        buildings: PathLike | None,
         where: str | None,
         dsm: PathLike | None,
         pitch: float | None,
@@ -55,11 +56,14 @@ class Assessing:
         population: str | None,
         settings: Mapping[str, float | str] | None,
     ) -> "Assessing":
+        """With no `buildings`, `of_map` gives them once there is a map."""
         require_pitch(pitch, dsm is not None)
         require(zones is None or grid is None, "Give --zones or --grid, not both.")
         require(grid is None or 1 <= grid <= 1e6, "--grid is a cell's side, from 1 metre up.")
         require(dsm is None or Path(dsm).exists() or ":" in str(dsm), f"{dsm} does not exist.")
-        footprints = VectorSource.open(buildings, prefer=BUILDINGS)
+        footprints = VectorSource("", [], False, None)
+        if buildings is not None:
+            footprints = VectorSource.open(buildings, prefer=BUILDINGS)
         areas = None if zones is None else VectorSource.open(zones, prefer=ZONES)
         require(
             areas is None or len(areas.layers) == 1,
@@ -76,12 +80,16 @@ class Assessing:
         for layer in footprints.layers if where else ():
             ids_where(layer, str(where), max_features=1)
         slope = Surface.open(str(dsm)) if dsm else None if pitch is None else float(pitch)
-        return cls(footprints, where, slope, areas, grid, population, read_settings(settings))
+        rules = read_settings(settings)
+        return cls(footprints, buildings is None, where, slope, areas, grid, population, rules)
+
+    def of_map(self, damage: VectorSource) -> "Assessing":
+        return replace(self, buildings=replace(damage, rule=None)) if self.own else self
 
     def assessed(self, survey: Survey, roles: Roles) -> Assessment:
         crs, found = survey.crs, survey.detections
         require(not is_pixels(crs), "The imagery had no georeference, so its areas are unknown.")
-        footprints = read_footprints(self.buildings, survey, roles, self.where)
+        footprints = read_footprints(self.buildings, survey, roles, self.where, self.own)
         outlines, rows = footprints.outlines, np.flatnonzero(footprints.selected)
         by_class = grounds_by_class(survey.coverages, roles.classes, crs)
         ignored = found.geometries[found.classes == IGNORE]
@@ -91,6 +99,8 @@ class Assessing:
             outlines, footprints.selected, damage, grounds, crs, roles, self.settings, self.slope
         )
         self._check(roofs, outlines)
+        if survey.classes and not roles.classes:  # nothing looked for damage
+            roofs = replace(roofs, seen=np.zeros_like(roofs.seen))
 
         fields, chosen = (
             building_fields(roofs, roles, self.settings, rows),
@@ -146,7 +156,7 @@ class Assessing:
     def _check(self, roofs: Roofs, outlines: np.ndarray) -> None:
         path = self.buildings.path
         require(
-            roofs.seen.any(),
+            roofs.seen.any() or self.own,
             f"No footprint of {path} lies on ground that was seen. Check that it is this site's.",
         )
         if count := shapely.is_empty(outlines).sum():

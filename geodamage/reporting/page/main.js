@@ -42,9 +42,10 @@ if (DATA.buildings) {
   const list = listBuildings(damageMap), colour = (i) => stateColour(list.value("state", i));
   damageMap.add({ shapes: list.shapes, colour, fill: 0.12, width: 2.5, facts: (i) => list.facts(i) }, "buildings, by state");
 }
-DATA.classes.forEach(({ name, colour }, kind) => {
+DATA.classes.forEach(({ name, colour, outline }, kind) => {
   const own = (i) => damage.kind[i] === kind && stands(i) && colour;
-  damageMap.add({ shapes: damageShapes, colour: own, fill: 0.3, width: 1.25, facts: damageFacts }, name, colour);
+  // The model's outlines would hide the states of the listed buildings.
+  damageMap.add({ shapes: damageShapes, colour: own, fill: outline ? 0.08 : 0.3, width: 1.25, facts: damageFacts }, name, colour, !(outline && DATA.buildings));
 });
 damageMap.redraw();
 if (DATA.mistakes) showMistakes(damageMap);

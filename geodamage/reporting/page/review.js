@@ -6,8 +6,8 @@ const DECISIONS = ["accepted", "rejected"];
 class Review {
   constructor(onClose) {
     this.dialog = document.getElementById("review");
-    // What a person drew has no confidence, and comes last.
-    const confidence = (i) => damage.confidence[i] ?? 2;
+    // What a person drew has no confidence, and comes later. Outlines are many, and come last.
+    const confidence = (i) => (damage.confidence[i] ?? 2) + 3 * DATA.classes[damage.kind[i]].outline;
     this.order = Array.from(damage.id.keys()).filter((i) => !superseded.has(i)).sort((a, b) => confidence(a) - confidence(b));
     this.classes = new Map(damage.id.map((id, i) => [id, DATA.classes[damage.kind[i]].name]));
     this.applied = this.saved = this.text();

@@ -134,8 +134,9 @@ function listBuildings(map) {
   const list = new List("buildings", DATA.buildings, map, (name) => !hidden.includes(name));
   const state = list.ours.get("state"), states = [...STATE_COLOURS.keys()];
   state.keys = state.values.map((value) => states.indexOf(value));
-  const damaged = (i) => list.value("priority", i) !== null;
-  list.roof = (i) => (damaged(i) || list.value("damage_nearby", i)) && picture(list.shapes, i, { pixels: 200, margin: 1.3 });
+  const ranked = (i) => list.value("priority", i) !== null;
+  const damaged = (i) => ranked(i) && state.values[i] !== "tarped";
+  list.roof = (i) => (ranked(i) || list.value("damage_nearby", i)) && picture(list.shapes, i, { pixels: 200, margin: 1.3 });
   const filters = [
     ["All buildings", () => true],
     ["With damage", damaged],
@@ -151,7 +152,7 @@ function listBuildings(map) {
 }
 
 function listZones(map) {
-  const wanted = /^(buildings|damaged|damaged_pct|damaged_per_km2|not_observed|sheeting_m2|plywood_panels|people_affected)$/;
+  const wanted = /^(buildings|damaged|damaged_pct|damaged_per_km2|tarped|not_observed|sheeting_m2|plywood_panels|people_affected)$/;
   const list = new List("zones", DATA.zones, map, (name) => wanted.test(name));
   list.start("damaged", -1);
   return list;
