@@ -6,6 +6,7 @@ RESAMPLINGS = ("cubic", "bilinear", "nearest")
 RECIPE = "default"
 RECIPES = ("default", "paper")
 
+MODEL = "roofs"  # the built-in one
 MAX_SHIFT = 10.0
 
 TILE_SIZE = 512
@@ -14,9 +15,9 @@ TILE_STRIDE = 128
 PRESET = "balanced"
 # The choices of train's options.
 TRAINING = {
-    "preset": ("fast", "balanced"),
+    "preset": ("fast", "balanced", "robust"),
     "sampling": ("objects", "tiles"),
-    "augment": ("full", "dihedral", "paper", "none"),
+    "augment": ("full", "strong", "dihedral", "paper", "none"),
     "loss": ("dice", "focal", "cross-entropy"),
     "optimizer": ("adamw", "adam"),
     "schedule": ("decay", "constant"),

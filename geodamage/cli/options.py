@@ -74,8 +74,13 @@ MaxMinutes = Annotated[
 ]
 
 Models = Annotated[
-    list[str],
-    option("--model", "MODEL", "A model file. Repeatable; models of one class are averaged."),
+    list[str] | None,
+    option(
+        "--model",
+        "MODEL",
+        f"A model file, if not the built-in {defaults.MODEL}. "
+        "Repeatable; models of one class are averaged.",
+    ),
 ]
 Buildings = Annotated[str | None, option("--buildings", "VECTOR", "Building footprints.")]
 NearBuildings = Annotated[
@@ -107,7 +112,8 @@ Scheduler = Annotated[
 ]
 
 MinArea = Annotated[
-    float, option("--min-area", "M2", "Drop polygons under this many square metres.")
+    float | None,
+    option("--min-area", "M2", "Drop damage under this area, and not under the model's own."),
 ]
 Thresholds = Annotated[
     list[str] | None,

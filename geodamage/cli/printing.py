@@ -64,7 +64,7 @@ def _tile(result: Result) -> Iterator[str]:
     yield (
         f"{result['output']}: "
         f"{result['tiles']} tiles at {result['resolution']:g} {result['units']}, "
-        f"{result['background_tiles']} of them background; {objects}"
+        f"{result['background_tiles']} of them background; {objects or 'no objects'}"
     )
 
 
@@ -82,8 +82,9 @@ def _train(result: Result) -> Iterator[str]:
         f"from epoch {result['best_epoch']} of {result['epochs']}"
     )
     yield f"validation F1: {scores}"
-    if tuned := ", ".join(f"{name} {value}" for name, value in result["thresholds"].items()):
-        yield f"thresholds: {tuned}"
+    for title, key in (("thresholds", "thresholds"), ("least areas", "min_areas")):
+        if tuned := ", ".join(f"{name} {value:g}" for name, value in result[key].items()):
+            yield f"{title}: {tuned}"
     yield f"history: {result['history']}, {result['plot']}"
 
 

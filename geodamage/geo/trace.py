@@ -5,15 +5,17 @@ sorted along columns into upright ones, which links them into rings with no walk
 A region that reaches a block's edge waits, as corners, until its other parts are known.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
 
+from geodamage.geo.blocks import Workers
 from geodamage.geo.box import Box
 from geodamage.geo.groups import connected_groups, grouped
 from geodamage.geo.labelling import CORNER, Labelling
+from geodamage.geo.runs import expand
 
 BLOCK = 2048
 
@@ -28,6 +30,52 @@ class Regions:
     pixels: np.ndarray
     totals: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence["Regions"]) -> "Regions":
+        parts = [each for each in parts if len(each)] or parts[:1]
+        points, lengths, rings, pixels, totals = (
+            np.concatenate(arrays)
+            for arrays in zip(
+                *(
+                    (p.points, np.diff(p.first_point), np.diff(p.first_ring), p.pixels, p.totals)
+                    for p in parts
+                ),
+                strict=True,
+            )
+        )
+        return cls(points, _firsts(lengths), _firsts(rings), pixels, totals)
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def __getitem__(self, keep: np.ndarray) -> "Regions":
+        """`keep` has a truth value for each region."""
+        if keep.all():
+            return self
+        rings = np.diff(self.first_ring)
+        kept = self._with_rings(keep.repeat(rings), rings[keep])
+        return replace(kept, pixels=self.pixels[keep], totals=self.totals[keep])
+
+    def without_gaps(self, least: float) -> "Regions":
+        """Gaps of under so many pixels are filled. The mean of each plane stays as it was."""
+        if len(self.first_point) == len(self.first_ring):
+            return self
+        x, y = self.points.astype(np.int64).T
+        # From a ring's last point there is no edge to the next ring.
+        strips = np.append(x[:-1] * np.diff(y), 0)
+        strips[self.first_point[1:] - 1] = 0
+        areas = abs(np.add.reduceat(strips, self.first_point[:-1]))
+        filled = areas < least
+        filled[shells := self.first_ring[:-1]] = False
+        pixels = self.pixels + np.add.reduceat(areas * filled, shells)
+        kept = self._with_rings(~filled, np.add.reduceat(~filled, shells, dtype=int))
+        return replace(kept, pixels=pixels, totals=self.totals * (pixels / self.pixels)[:, None])
+
+    def _with_rings(self, keep: np.ndarray, rings: np.ndarray) -> "Regions":
+        lengths = np.diff(self.first_point)[keep]
+        points = self.points[expand(self.first_point[:-1][keep], lengths)[0]]
+        return replace(self, points=points, first_point=_firsts(lengths), first_ring=_firsts(rings))
+
     def polygons(self, points: np.ndarray | None = None) -> np.ndarray:
         """As shapely polygons, optionally with the points moved to other coordinates."""
         if not len(self.pixels):
@@ -35,6 +83,10 @@ class Regions:
         points = self.points.astype(float) if points is None else points
         offsets = (self.first_point, self.first_ring)
         return shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets)
+
+
+def _firsts(counts: np.ndarray) -> np.ndarray:
+    return np.append(0, np.cumsum(counts))
 
 
 @dataclass(frozen=True)
@@ -95,6 +147,13 @@ def join(fragments: Iterable[Fragments]) -> Regions:
     return _link(joined, np.bincount(region, np.concatenate(pixels), len(roots)), sums)
 
 
+def trace_mask(extent: Box, mask_in: Callable[[Box], np.ndarray], workers: Workers) -> np.ndarray:
+    """All the polygons of one mask, in pixels."""
+    traced = workers.map(lambda box: trace_block(box, mask_in(box)), trace_blocks(extent))
+    whole, fragments = zip(*traced, strict=True)
+    return np.concatenate([each.polygons() for each in (*whole, join(fragments))])
+
+
 def _twins(seams: np.ndarray) -> np.ndarray:
     """Pairs of fragments that hold the same pixel."""
     x, y, region = seams[np.lexsort(seams.T[:2])].T
@@ -121,7 +180,7 @@ def _link(corners: np.ndarray, pixels: np.ndarray, totals: np.ndarray) -> Region
     starts = np.flatnonzero(start == index)
     starts = starts[np.argsort(region[starts], kind="stable")]  # the topmost ring is the shell
     sizes = np.bincount(start, minlength=len(index))[starts]
-    first_point = np.append(0, np.cumsum(sizes + 1))
+    first_point = _firsts(sizes + 1)
     offset = np.empty_like(index)
     offset[starts] = first_point[:-1]
     points = np.empty((first_point[-1], 2), np.int32)

@@ -11,6 +11,7 @@ from geodamage.geo.box import Box
 from geodamage.store.dataset import PRESENT
 
 MAX_ZOOM = 1.4
+TURNED = {"full": 0.5, "strong": 0.75}  # the share of crops at any angle and zoom
 # Roofs lean differently in the two images of a pair, by up to so many pixels.
 MISFIT = 3
 # The coarsest imagery that a model for drone imagery is likely to meet, in metres.
@@ -25,7 +26,9 @@ def random_view(rng: Generator, kind: str, size: int) -> np.ndarray:
     if kind == "paper":
         angle += np.radians(rng.uniform(-90, 90))
         zoom, tilt = 1 / rng.uniform(1, 3), rng.uniform(-0.2, 0.2, 2) / (size / 2)
-    elif kind == "full" and rng.random() < 0.5:  # the others stay sharp, as prediction sees them
+    elif (
+        kind in TURNED and rng.random() < TURNED[kind]
+    ):  # the others stay sharp, as prediction sees them
         angle, zoom = rng.uniform(0, 2 * np.pi), MAX_ZOOM ** rng.uniform(-1, 1)
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
     about_centre = np.array([[mirror * cos, -sin, 0], [mirror * sin, cos, 0], [*tilt, 1]]).round(9)
@@ -43,19 +46,20 @@ def warp(pixels: np.ndarray, view: np.ndarray, size: int, smooth: bool = False) 
     return cv2.warpAffine(pixels, view[:2], (size, size), None, flags, cv2.BORDER_REPLICATE)
 
 
-def random_images(
-    rng: Generator, kind: str, pixels: np.ndarray, view: np.ndarray, size: int, resolution: float
+def viewed(
+    rng: Generator, kind: str, pixels: np.ndarray, view: np.ndarray, size: int
 ) -> np.ndarray:
-    """The view of one image, or of each of a pair in a light of its own."""
+    """The view of one image, or of a pair that may not quite fit."""
     if pixels.shape[2] == 3:
-        return random_look(rng, kind, warp(pixels, view, size, smooth=True), resolution)
-    misfit = rng.integers(-MISFIT, MISFIT + 1, 2) * (kind == "full" and rng.random() < 0.5)
-    bands = cv2.split(pixels)
-    images = (
-        random_images(rng, kind, cv2.merge(rgb), own, size, resolution)
-        for rgb, own in ((bands[:3], shift(misfit) @ view), (bands[3:], view))
-    )
-    return cv2.merge(list(images))
+        return warp(pixels, view, size, smooth=True)
+    misfit = rng.integers(-MISFIT, MISFIT + 1, 2) * (kind in TURNED and rng.random() < 0.5)
+    views = zip(_each_image(pixels), (shift(misfit) @ view, view), strict=True)
+    return cv2.merge([warp(rgb, own, size, smooth=True) for rgb, own in views])
+
+
+def _each_image(pair: np.ndarray) -> list[np.ndarray]:
+    bands = cv2.split(pair)
+    return [cv2.merge(bands[:3]), cv2.merge(bands[3:])]
 
 
 def random_piece(rng: Generator, plane: np.ndarray) -> Box:
@@ -66,10 +70,38 @@ def random_piece(rng: Generator, plane: np.ndarray) -> Box:
     return Box.around(np.array([centre - reach, centre + reach])) & Box.square(0, 0, len(plane))
 
 
+def random_corner(rng: Generator, size: int) -> np.ndarray:
+    """What is left of a crop at the edge or the corner of an image."""
+    points = np.indices((size, size), np.float32).T - np.float32(size / 2)
+    turn = rng.uniform(0, 2 * np.pi) + np.array([0, np.pi / 2])
+    axes = np.array([np.cos(turn), np.sin(turn)], np.float32)
+    return np.all(points @ axes < rng.uniform(0, 0.6, 2) * size, axis=2)
+
+
 def random_look(rng: Generator, kind: str, rgb: np.ndarray, resolution: float) -> np.ndarray:
+    if rgb.shape[2] > 3:  # each of a pair has a light of its own
+        return cv2.merge([random_look(rng, kind, each, resolution) for each in _each_image(rgb)])
     if kind == "paper":
         return _paper_light(rng, rgb)
-    return _sensor(rng, _light(rng, rgb), resolution) if kind == "full" else rgb
+    if kind not in TURNED:
+        return rgb
+    rgb = _light(rng, rgb)
+    return _sensor(rng, _bad_day(rng, rgb) if kind == "strong" else rgb, resolution)
+
+
+def _bad_day(rng: Generator, rgb: np.ndarray) -> np.ndarray:
+    """Dusk, glare or haze, and at times a flight up to three times as high."""
+    if rng.random() < 0.5:
+        levels = LEVELS ** np.exp(rng.normal(0, 0.25)) * np.exp(rng.normal(-0.1, 0.25))
+        haze = rng.uniform(0, 0.4) * (rng.random() < 0.35)
+        tinted = levels * np.exp(rng.normal(0, 0.04, 3))
+        rgb = _mapped(rgb, (1 - haze) * tinted + haze * rng.uniform(0.6, 0.9))
+    return _softened(rgb, rng.uniform(1.2, 3)) if rng.random() < 0.2 else rgb
+
+
+def _softened(rgb: np.ndarray, factor: float) -> np.ndarray:
+    small = cv2.resize(rgb, None, None, 1 / factor, 1 / factor, cv2.INTER_AREA)
+    return cv2.resize(small, rgb.shape[:2], interpolation=cv2.INTER_CUBIC)
 
 
 def _paper_light(rng: Generator, rgb: np.ndarray) -> np.ndarray:
@@ -94,11 +126,8 @@ def _mapped(rgb: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 def _sensor(rng: Generator, rgb: np.ndarray, resolution: float) -> np.ndarray:
     """All imagery is brought to the model's resolution: coarser is then softer, finer crisper."""
-    draw, size = rng.random(), rgb.shape[:2]
-    if draw < 0.2:
-        factor = 1 / rng.uniform(1.2, min(3, max(1.5, COARSEST / resolution)))
-        small = cv2.resize(rgb, None, None, factor, factor, cv2.INTER_AREA)
-        rgb = cv2.resize(small, size, interpolation=cv2.INTER_CUBIC)
+    if (draw := rng.random()) < 0.2:
+        rgb = _softened(rgb, rng.uniform(1.2, min(3, max(1.5, COARSEST / resolution))))
     elif draw < 0.35:
         amount = rng.uniform(0.3, 1.2)
         rgb = cv2.addWeighted(rgb, 1 + amount, cv2.blur(rgb, (3, 3)), -amount, 0)

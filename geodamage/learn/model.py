@@ -7,6 +7,7 @@ from torch.nn import functional
 from geodamage.learn import networks
 from geodamage.learn.networks.pyramid import enlarged
 from geodamage.store.card import Card
+from geodamage.store.prediction import EDGE_SCORE
 
 
 class Model(nn.Module):
@@ -35,10 +36,21 @@ class Model(nn.Module):
         return enlarged(logits, self.card.downsample) if self.card.downsample > 1 else logits
 
     def scores(self, logits: Tensor) -> Tensor:
+        """Of each output."""
         return logits.softmax(1)[:, 1:] if self.card.exclusive else logits.sigmoid()
 
+    def class_scores(self, logits: Tensor) -> Tensor:
+        """A building's edge holds its score down, so that touching ones can be told apart."""
+        scores = self.scores(logits)
+        if not self.card.edges:
+            return scores
+        *planes, edge = scores.split(1, 1)
+        at = self.card.outline or 0
+        planes[at] = planes[at].minimum(1 - (1 - EDGE_SCORE / 100) * edge)
+        return torch.cat(planes, 1)
+
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.scores(self.logits(pixels))
+        return self.class_scores(self.logits(pixels))
 
 
 def build_model(card: Card, pretrained: bool | str = False) -> Model:

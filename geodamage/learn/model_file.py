@@ -23,13 +23,15 @@ from geodamage.geo.files import PathLike
 from geodamage.geo.memory import release_memory
 from geodamage.learn.model import Model, build_model
 from geodamage.learn.recipe import MASK2FORMER
-from geodamage.store.card import Card, read_card
+from geodamage.store.card import FORMAT_VERSION, Card, model_path, read_card
 from geodamage.store.staging import staged
 
 SMP = "segmentation-models-pytorch"
 PROBE_SIDE, PROBE_POINTS = 128, 32
 # Of the logits' size. Rounding differs between machines by far less.
 PROBE_TOLERANCE = 0.02
+# A compact tensor is whole numbers, and beside it the size of a step in each of its rows.
+COMPACT_FROM, STEPS = 10_000, ".steps"
 
 
 class _Uses(TorchFunctionMode):
@@ -93,11 +95,20 @@ def probe(model: Model) -> list[float]:
     return logits.flatten()[:: math.ceil(logits.numel() / PROBE_POINTS) | 1].tolist()
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: Model, path: Path, compact: bool = False) -> None:
+    """With `compact`, the model's large tensors are rounded to 8 bits, and stored so."""
     weights = {name: w.contiguous() for name, w in stored_tensors(model.cpu()).items()}
+    for name, tensor in stored_tensors(model).items() if compact else ():
+        if tensor.ndim > 1 and tensor.numel() >= COMPACT_FROM:
+            rows = tensor.flatten(0, -2) if tensor.ndim == 3 else tensor.flatten(1)
+            steps = rows.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+            weights[name] = (rows / steps).round().char().reshape(tensor.shape).contiguous()
+            weights[name + STEPS] = steps
+            tensor.copy_(_widened(weights[name], steps))
     libraries = ["transformers"] if model.card.arch == MASK2FORMER else ["timm", SMP]
     card = replace(
         model.card,
+        format_version=FORMAT_VERSION,
         probe=probe(model),
         libraries={name: version(name) for name in libraries},
     )
@@ -106,8 +117,14 @@ def save_model(model: Model, path: Path) -> None:
         draft.write_bytes(save(weights, card.header))
 
 
+def _widened(levels: Tensor, steps: Tensor) -> Tensor:
+    return (levels.reshape(len(steps), -1) * steps).view(levels.shape)
+
+
 def load_model(path: PathLike) -> Model:
-    card, weights = read_card(path), load_file(path)
+    card, weights = read_card(path), load_file(model_path(path))
+    for name in [name for name in weights if name + STEPS in weights]:
+        weights[name] = _widened(weights[name], weights.pop(name + STEPS))
     # In 8 bits a NaN would turn into an ordinary number, and so into a blank map.
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise GeodamageError(f"{path} has weights that are NaN or infinite. Train it again.")

@@ -27,6 +27,8 @@ def _fixed(model: Model, recipe: Recipe) -> list[nn.Parameter]:
     encoder = encoder_of(model)
     if recipe.freeze_encoder:
         return list(encoder.parameters())
+    if recipe.pretrained and (first_half := getattr(encoder, "first_half", None)):
+        return first_half()  # a transformer's general knowledge, which few labels would only erase
     if not recipe.pretrained or model.mean.device.type != "cpu":
         return []
     # In ConvNeXt these are 2% of the weights, and on a CPU their gradients are 40% of a step.

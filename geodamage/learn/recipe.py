@@ -27,6 +27,7 @@ class Recipe:
     sampling: str = "objects"
     augment: str = "full"
     cutmix: float = 0.0  # the share of crops that get a piece of another
+    paste: float | None = None  # the share of crops of intact roofs that get damage from others
     hard_classes: list[str] = field(default_factory=list)
     loss: str = "dice"
     class_weights: bool = False
@@ -51,7 +52,11 @@ Changes = dict[str, Any]
 PRESETS: dict[str, Changes] = {
     "fast": {"encoder": "resnet18.a1_in1k", "lr": 2e-3, "encoder_lr": 6e-4},
     defaults.PRESET: {},
-}
+    "robust": {
+        "arch": "shortcut-unet", "encoder": "vit_small_patch14_dinov2.lvd142m",
+        "augment": "strong", "lr": 2e-3, "encoder_lr": 3e-5,
+    },
+}  # fmt: skip
 SET_PREDICTION: Changes = {
     "encoder": "swin-tiny",
     "exclusive": True,
@@ -82,6 +87,8 @@ def choose_recipe(
         if arch not in (None, MASK2FORMER):
             base["encoder"] = PRESETS[preset].get("encoder", Recipe.encoder)
     else:
+        if inherited.get("encoder") == PRESETS["robust"]["encoder"]:  # other rates would wreck it
+            preset = "robust"
         base = SET_PREDICTION if arch == MASK2FORMER else PRESETS[preset]
         base = base | (FINE_TUNING if inherited else {}) | ({"arch": SIAMESE} if paired else {})
         base = base | (GRADING if are_grades(asked["classes"]) else {})

@@ -14,17 +14,31 @@ from torch.utils.data import DataLoader, Dataset
 from geodamage.errors import require
 from geodamage.geo.box import Box, touching
 from geodamage.geo.mosaic import fill_gaps
+from geodamage.geo.polygons import ON_ROOFS
 from geodamage.geo.raster import raster_session
-from geodamage.learn.augment import MISFIT, random_images, random_piece, random_view, shift, warp
+from geodamage.learn.augment import (
+    MISFIT,
+    random_corner,
+    random_look,
+    random_piece,
+    random_view,
+    shift,
+    viewed,
+    warp,
+)
+from geodamage.learn.pasting import Sample, paste
 from geodamage.learn.recipe import Recipe
 from geodamage.store.card import Card
-from geodamage.store.dataset import NOT, UNKNOWN, LabelledScene
+from geodamage.store.dataset import HARD_NEGATIVE, NOT, PRESENT, UNKNOWN, LabelledScene
 
 # Damage is rare, so this share of crops is placed on an object, of each class alike.
 ON_OBJECT = 0.5
 TRIES = 8
+MOST_PASTED = 2  # patches in a crop
+# Under strong augmentation: the shares of crops that are cut as if by an image's edge, and whose
+# gaps are filled from others. Blank ground would else tell a small image's crops from the rest.
+CUT, FILLED, FULL = 0.15, 0.7, 0.85
 
-Sample = tuple[np.ndarray, np.ndarray]
 _worker_session = ExitStack()
 
 
@@ -64,6 +78,8 @@ class Crops(Dataset[Sample]):
             epoch, place = divmod(number, len(self.tiles))
             return self._draw(rng, _shuffled(len(self.tiles), self.recipe.seed, epoch)[place])
         pixels, labels = self._somewhere(rng)
+        if self.recipe.augment == "strong":
+            self._patch(rng, pixels, labels)
         if self._hard and rng.random() < self.recipe.cutmix:
             name = self._hard[rng.integers(len(self._hard))]
             other, other_labels = self._draw(rng, self._row(rng, name), name)
@@ -71,6 +87,18 @@ class Crops(Dataset[Sample]):
                 area = piece.within(Box.square(0, 0, self.size))
                 pixels[area], labels[:, *area] = other[area], other_labels[:, *area]
         return pixels, labels
+
+    def _patch(self, rng: np.random.Generator, pixels: np.ndarray, labels: np.ndarray) -> None:
+        if rng.random() < CUT:
+            fill_gaps(pixels, left := random_corner(rng, self.size), self.card.blank_colour)
+            labels[:, ~left] = UNKNOWN
+        for _ in range(2 * (rng.random() < FILLED)):
+            gaps = (labels == UNKNOWN).all(0) & (pixels[..., :3] == self.card.blank_colour).all(2)
+            if gaps.mean() < 1 - FULL:
+                break
+            other, other_labels = self._somewhere(rng)
+            np.copyto(pixels, other, where=gaps[..., None])
+            np.copyto(labels, other_labels, where=gaps)
 
     def _somewhere(self, rng: np.random.Generator) -> Sample:
         for _ in range(TRIES):
@@ -98,7 +126,8 @@ class Crops(Dataset[Sample]):
 
     @cached_property
     def _pools(self) -> dict[str | None, tuple[np.ndarray, np.ndarray]]:
-        """Rows of `tiles` with their cumulative weights: all, and then those that show each class.
+        """Rows of `tiles` with their cumulative weights: all, and then those that show each class
+        or a hard negative.
 
         A dataset weighs as the root of its size, lest a new disaster's few labels be swamped.
         """
@@ -111,6 +140,8 @@ class Crops(Dataset[Sample]):
         for name in self.card.classes:
             counts = [scene.pixels.get(name, np.zeros(len(scene.tiles))) for scene in self.scenes]
             found[name] = np.flatnonzero(np.concatenate(counts)[places])
+        mined = np.concatenate([_tiles_on(scene, HARD_NEGATIVE) for scene in self.scenes])
+        found[HARD_NEGATIVE] = np.flatnonzero(mined[places])
         return {
             name: (rows, np.cumsum(np.bincount(dataset[rows])[dataset[rows]] ** -0.5))
             for name, rows in found.items()
@@ -118,6 +149,36 @@ class Crops(Dataset[Sample]):
         }
 
     def _draw(self, rng: np.random.Generator, row: int, on_class: str | None = None) -> Sample:
+        pixels, valid, labels = self._view(rng, row, on_class)
+        if self._pasted and not (labels[self._pasted] == PRESENT).any():
+            self._damage(rng, (pixels, labels))
+        pixels = random_look(rng, self.recipe.augment, pixels, self.card.resolution)
+        fill_gaps(pixels, valid, self.card.blank_colour)
+        return pixels, labels
+
+    @cached_property
+    def _pasted(self) -> list[int]:
+        """The planes of the damage that can be moved from roof to roof."""
+        if not self.recipe.paste:
+            return []
+        return [
+            i
+            for i, name in enumerate(self.card.classes)
+            if name in ON_ROOFS and name in self._pools
+        ]
+
+    def _damage(self, rng: np.random.Generator, crop: Sample) -> None:
+        roof = self.card.outline or 0
+        if rng.random() < (self.recipe.paste or 0) and (crop[1][roof] == PRESENT).any():
+            for _patch in range(rng.integers(1, MOST_PASTED + 1)):
+                name = self.card.classes[rng.choice(self._pasted)]
+                pixels, _, labels = self._view(rng, self._row(rng, name), name)
+                paste(rng, crop, (pixels, labels), roof, self._pasted)
+
+    def _view(
+        self, rng: np.random.Generator, row: int, on_class: str | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pixels in their own light, validity and labels."""
         scene, card = self.scenes[self.tiles[row, 0]], self.card
         tile = Box(*scene.tiles[self.tiles[row, 1]].tolist())
         view = random_view(rng, self.recipe.augment, self.size)
@@ -129,12 +190,14 @@ class Crops(Dataset[Sample]):
             centre = self._centre(rng, scene, tile, on_class)
         centre = np.rint(centre) - 0.5  # a plain view then maps pixel centres to pixel centres
         box = Box.around(reach + centre).grow(2 + MISFIT * card.paired)
-        pixels, valid, labels = scene.read(box, card.classes, tile)
+        pixels, valid, labels = scene.read(box, card.outputs, tile)
         view = shift(centre - box[:2]) @ view
         fill_gaps(pixels, valid, card.blank_colour)
-        pixels = random_images(rng, self.recipe.augment, pixels, view, self.size, card.resolution)
-        fill_gaps(pixels, warp(valid.view(np.uint8), view, self.size).view(bool), card.blank_colour)
-        return pixels, np.stack([warp(plane, view, self.size) for plane in labels])
+        return (
+            viewed(rng, self.recipe.augment, pixels, view, self.size),
+            warp(valid.view(np.uint8), view, self.size).view(bool),
+            np.stack([warp(plane, view, self.size) for plane in labels]),
+        )
 
     def _centre(
         self, rng: np.random.Generator, scene: LabelledScene, tile: Box, on_class: str | None
@@ -148,6 +211,13 @@ class Crops(Dataset[Sample]):
         bounds = scene.shapes.bounds[rng.choice(near)]
         point = rng.uniform(bounds[:2], bounds[2:]) + rng.uniform(-0.4, 0.4, 2) * self.size
         return point.clip(area[:2], area[2:])
+
+
+def _tiles_on(scene: LabelledScene, name: str) -> np.ndarray:
+    found = np.zeros(len(scene.tiles), bool)
+    if len(objects := scene.objects[scene.object_classes == name]):
+        found[shapely.STRtree(shapely.box(*scene.tiles.T)).query(objects)[1]] = True
+    return found
 
 
 @lru_cache(maxsize=2)

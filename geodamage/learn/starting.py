@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from geodamage.errors import InputError
+from geodamage.geo.polygons import OUTLINES
 from geodamage.learn import networks
 from geodamage.learn.model import Model, build_model
 from geodamage.learn.recipe import MASK2FORMER, Recipe
@@ -51,6 +52,8 @@ def new_card(
         traits = networks.traits(recipe.arch, recipe.encoder, crop, recipe.pretrained)
     else:
         traits = {key: getattr(earlier, key) for key in ("mean", "std", "input_size", "layout")}
+    outlines = not set(OUTLINES).isdisjoint(recipe.classes)
+    traits["edges"] = outlines and not (recipe.exclusive or recipe.class_weights)
     return Card(
         recipe.arch, recipe.encoder, recipe.classes, recipe.exclusive, resolution,
         graded=recipe.graded, units=units, window=crop, padding=min(32, crop // 8), **traits,
@@ -97,14 +100,15 @@ def _inherit(model: Model, earlier: Model) -> None:
 
 def _inherit_rows(place: Tensor, rows: Tensor, new: Card, old: Card, gone: list[str]) -> None:
     background = rows[0] if old.exclusive else torch.zeros_like(rows[0])
-    against_background = dict(zip(old.classes, rows[old.exclusive :] - background, strict=False))
+    against_background = dict(zip(old.outputs, rows[old.exclusive :] - background, strict=False))
     base = background if new.exclusive else 0
     if new.exclusive:
         place[0] = background
     if new.arch == MASK2FORMER:
         place[-1] = rows[-1]  # no object
-    for row, name in enumerate(new.classes, new.exclusive):
-        parents = [against_background[each] for each in ([name] if name in old.classes else gone)]
+    for row, name in enumerate(new.outputs, new.exclusive):
+        heirs = gone if name in new.classes else []
+        parents = [against_background[each] for each in ([name] if name in old.outputs else heirs)]
         place[row] = base + (torch.stack(parents).mean(0) if parents else place[row])
 
 

@@ -40,7 +40,6 @@ class State:
     gain_epoch: int = 0  # the last to beat all before it by the recipe's `min_gain`
     gain_merit: float = -math.inf
     gain_progress: float = 0.0
-    best_thresholds: dict[str, int] = field(default_factory=dict)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     stopped_by: str = ""
 
@@ -84,7 +83,7 @@ class Trainer:
         )
         self.state = State(
             record["steps"], record["seconds"], record["history"], best, merit, best, merit,
-            best_thresholds=finished.card.thresholds, best_weights=finished.state_dict(),
+            best_weights=finished.state_dict(),
         )  # fmt: skip
         log.info(f"Training on from epoch {len(record['history'])}.")
 
@@ -203,7 +202,6 @@ class Trainer:
         merit = self.team.agree(self._merit(state.history[-1]))
         if merit > state.best_merit:
             state.best_epoch, state.best_merit = epoch, merit
-            state.best_thresholds = found.thresholds
             state.best_weights.clear()
             state.best_weights = copy.deepcopy(self.model.state_dict())
         if merit > state.gain_merit + self.recipe.min_gain:

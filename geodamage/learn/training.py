@@ -13,6 +13,7 @@ from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
 from geodamage.geo.reduced import ReducedScene
 from geodamage.learn.checkpoint import Checkpoint
+from geodamage.learn.cutoffs import tuned_cutoffs, usual_cutoffs
 from geodamage.learn.losses import Objective, inverse_shares
 from geodamage.learn.model import Model
 from geodamage.learn.model_file import load_model
@@ -84,11 +85,11 @@ def run_training(
 ) -> Model:
     """`resume_from` is the checkpoint's path, or that of a finished model to train further."""
     # The sizes decide which ground is held out, so a training keeps those that it began with.
-    sized_for = team.device.type
+    sized_for, finished = team.device.type, None
     if resume_from == checkpoint.path:
         sized_for = checkpoint.read()["sized_for"]
     elif resume_from:
-        sized_for = read_card(resume_from).training["sized_for"]
+        sized_for = (finished := read_card(resume_from)).training["sized_for"]
     budget = CPU if sized_for == "cpu" else GPU
     if recipe.graded:  # the same pixels then show four times as many buildings of a rare grade
         budget = replace(budget, crop=budget.crop // 2, batch_size=4 * budget.batch_size)
@@ -101,6 +102,8 @@ def run_training(
     data = data.reduced(factor, for_workers=workers > 0)
     crop = _crop(data, recipe, budget, origin)
     card = new_card(recipe, data.resolution, data.scenes[0].scene.grid.units, crop, origin)
+    if finished:  # its weights must fit
+        card = replace(card, edges=finished.edges, layout=finished.layout)
     scenes, cells = _split(data, recipe, crop, budget)
     crops = Crops(scenes, free_tiles(scenes), card, crop, recipe)
     examples = read_examples(cells, card, crop)
@@ -148,9 +151,12 @@ def run_training(
     model.card = replace(card, training=record)
     if team.leads:
         torch.backends.cudnn.benchmark = False
+        if recipe.monitor != "loss" and not card.graded:  # the published recipes have none
+            model.card = usual_cutoffs(model.card, scenes, origin)
+            if recipe.monitor == "f1" and not card.exclusive:  # validation is trusted
+                percents = score(objective, examples, 2).percents
+                model.card = tuned_cutoffs(model.card, percents, examples)
         model.card = tuned_card(objective, crops, cells, tuning_pixels, factor)
-        if recipe.monitor == "f1":  # validation is trusted
-            model.card = replace(model.card, thresholds=state.best_thresholds)
     model.card = at_full_size(model.card, factor)
     return model
 
@@ -196,7 +202,7 @@ def _share_time(
     # Tuning makes several passes, some in slow fp32; the last validation and saving follow too.
     tuning_pixels = min(tuning_pixels, int(0.06 * left / (4 * per_pixel)))
     closing = SAVING_SECONDS + per_pixel * (
-        4 * max(tuning_pixels, 1 << 20) + examples[0][..., 0].numel()
+        4 * max(tuning_pixels, 1 << 20) + 2 * examples[0][..., 0].numel()
     )
     if closing > left / 2:
         log.warning("--max-minutes leaves little time to train in, and may be overrun.")

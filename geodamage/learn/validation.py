@@ -17,8 +17,6 @@ from geodamage.store.card import Card
 from geodamage.store.dataset import UNKNOWN
 from geodamage.store.prediction import THRESHOLD
 
-THRESHOLD_RANGE, THRESHOLD_SLACK = (20, 81), 0.005
-
 Examples = tuple[Tensor, Tensor]
 
 
@@ -30,7 +28,7 @@ def read_examples(
     for scene, cell in cells:
         margin = (size - cell.width) // 2
         window = Box.square(cell.left - margin, cell.top - margin, size)
-        rgb, valid, planes = scene.read(window, card.classes)
+        rgb, valid, planes = scene.read(window, card.outputs)
         inside = np.zeros_like(valid)
         inside[(cell & window).within(window)] = True
         planes[:, ~inside] = UNKNOWN
@@ -44,7 +42,7 @@ def read_examples(
 class Score:
     loss: float
     f1: dict[str, float | None]  # None for a class that validation lacks
-    thresholds: dict[str, int]  # those that would clearly beat the usual one
+    percents: np.ndarray  # the scores themselves
 
     @property
     def mean_f1(self) -> float | None:
@@ -56,42 +54,31 @@ def score(objective: Objective, examples: Examples, batch_size: int, half: bool 
     model = objective.eval().model
     device, card = model.mean.device, model.card
     dtype = half_type(device) if half else None
-    loss, counts = 0.0, torch.zeros(len(card.classes), 2, 101, dtype=torch.int64)
+    count = len(card.classes)
+    loss, counts, percents = 0.0, torch.zeros(3, count, dtype=torch.int64), []
     for pixels, labels in zip(*(each.split(batch_size) for each in examples), strict=True):
         pixels, labels = pixels.to(device), labels.to(device)
         with torch.no_grad(), autocast(device, dtype):
             batch_loss, logits = objective(pixels, labels)
         loss += batch_loss.item() * len(pixels)
-        counts += _histogram(model, logits, labels).cpu()
-    # For each class and threshold: the pixels found falsely, and those found truly.
-    false, hits = counts.flip(2).cumsum(2).flip(2).double().numpy().transpose(1, 0, 2)
-    curves = 2 * hits / (false + hits + hits[:, :1]).clip(1)
-    scored = {
-        name: f1 for name, f1, true in zip(card.classes, curves, hits, strict=True) if true[0]
+        present, known = targets(labels[:, :count], card.exclusive)
+        percent = _percents(model, logits)
+        found = (percent >= THRESHOLD) & known
+        counts += torch.stack([found & present, found, present]).sum((1, 3, 4)).cpu()
+        percents.append(percent.cpu())
+    f1 = {
+        name: 2 * hits / (called + true) if true else None
+        for name, (hits, called, true) in zip(card.classes, counts.T.tolist(), strict=True)
     }
-    f1 = {name: float(scored[name][THRESHOLD]) if name in scored else None for name in card.classes}
-    better = {name: _best_threshold(curve) for name, curve in scored.items()}
-    return Score(loss / len(examples[0]), f1, {k: v for k, v in better.items() if v != THRESHOLD})
+    return Score(loss / len(examples[0]), f1, torch.cat(percents).numpy())
 
 
-def _histogram(model: Model, logits: Tensor, labels: Tensor) -> Tensor:
-    """Known pixels by class, by absent or present, and by score in percent."""
-    present, known = targets(labels, model.card.exclusive)
+def _percents(model: Model, logits: Tensor) -> Tensor:
+    """Of exclusive classes, 100 for the one that wins."""
     if model.card.graded:  # the grades together stand against background
         grades = logits[:, 1:]
         is_building = grades.logsumexp(1, keepdim=True) >= logits[:, :1]
-        percent = 100 * (is_building & (grades == grades.amax(1, keepdim=True)))
-    elif model.card.exclusive:
-        percent = 100 * (logits == logits.amax(1, keepdim=True))[:, 1:]
-    else:
-        percent = (100 * logits.sigmoid().nan_to_num()).long()
-    classes = torch.arange(present.shape[1], device=logits.device).view(-1, 1, 1)
-    bins = ((2 * classes + present) * 101 + percent)[known]
-    return bins.bincount(minlength=202 * len(classes)).view(-1, 2, 101)
-
-
-def _best_threshold(f1: np.ndarray) -> int:
-    """The one nearest the usual that comes close to the best, since validation is only a sample."""
-    candidates = np.arange(*THRESHOLD_RANGE)
-    good = candidates[f1[candidates] >= f1[candidates].max() - THRESHOLD_SLACK]
-    return int(good[abs(good - THRESHOLD).argmin()])
+        return 100 * (is_building & (grades == grades.amax(1, keepdim=True))).byte()
+    if model.card.exclusive:
+        return 100 * (logits == logits.amax(1, keepdim=True))[:, 1:].byte()
+    return (100 * model.class_scores(logits).nan_to_num()).byte()

@@ -18,7 +18,7 @@ from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import SUFFIXES, VectorSource, split_layer
 from geodamage.pipeline.inputs.batch import find_images
 from geodamage.store.assessment import read_summary
-from geodamage.store.card import read_card
+from geodamage.store.card import is_built_in, read_card
 from geodamage.store.damage import damage_totals, is_damage_file, read_coverage
 from geodamage.store.dataset import Dataset
 from geodamage.store.geotiff import valid_share
@@ -45,6 +45,8 @@ def info(path: PathLike) -> Facts:
 
 def _describe(path: str) -> Facts:
     file, suffix = Path(path), Path(path).suffix.lower()
+    if is_built_in(path) and not file.exists():
+        return _model(path)
     if split_layer(path)[1] is not None:
         return _vectors(path)
     require(file.exists() or path.startswith("/vsi") or "://" in path, f"{path} does not exist.")

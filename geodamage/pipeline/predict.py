@@ -1,5 +1,6 @@
 """`predict`: imagery and models into rasters of scores."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ from geodamage.store.card import Card
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import refuse_inputs
 
+MEASURING_SLACK = 1.1  # imagery sold as 0.3 m may be 0.31
 TOO_COARSE = "Use finer imagery, or a model from a dataset with a coarser --resolution."
 
 
@@ -40,7 +42,7 @@ def predict(
     images: Paths,
     output: PathLike,
     *,
-    models: Paths,
+    models: Paths | None = None,
     before: Paths = (),
     max_shift: float = defaults.MAX_SHIFT,
     boundary: PathLike | None = None,
@@ -61,7 +63,10 @@ def predict(
     dry_run: bool = False,
     overwrite: bool = False,
 ) -> BatchResult | Estimate:
-    """Write a band of scores per class for each image. With `dry_run`, only estimate the job."""
+    """Write a band of scores per class for each image. With `dry_run`, only estimate the job.
+
+    With no `models`, the built-in one is used.
+    """
     require_choice("--precision", precision, defaults.PRECISIONS)
     require(
         (buildings is None) == (near_buildings is None),
@@ -110,7 +115,7 @@ def predict(
         inputs = [
             *image.paths,
             *as_list(before),
-            *(each.model.path for each in passes),
+            *(each.model.origin for each in passes),
             boundary,
             buildings,
         ]
@@ -140,6 +145,13 @@ def predict(
 
 def _as_model_sees(scene: Scene, card: Card) -> Scene:
     if scene.grid.units == card.units:
+        coarsest = max(mosaic.grid.resolution for mosaic in scene.mosaics)
+        limit = max(card.measured_range, default=math.inf)
+        require(
+            coarsest <= MEASURING_SLACK * limit,
+            f"{scene.path} has {coarsest:.2g} {card.units} pixels, and the model is known to work "
+            f"only up to {limit:g} {card.units}: it would miss the damage. {TOO_COARSE}",
+        )
         return scene.at(card.resolution, remedy=TOO_COARSE)
     if card.units == "px":
         return scene.at(card.resolution * scene.grid.resolution)

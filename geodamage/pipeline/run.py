@@ -11,12 +11,11 @@ from geodamage.errors import IncompleteError, InputError, require
 from geodamage.geo.crs import parse_crs
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule
-from geodamage.geo.polygons import IGNORE, are_grades
+from geodamage.geo.polygons import IGNORE
 from geodamage.geo.raster import raster_session
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.assess import AssessResult
 from geodamage.pipeline.assessing.in_run import planned_list, set_aside, write_list
-from geodamage.pipeline.assessing.job import Assessing
 from geodamage.pipeline.evaluate import Accuracy, evaluate
 from geodamage.pipeline.inputs.batch import (
     BatchResult,
@@ -32,7 +31,12 @@ from geodamage.pipeline.predict import predict
 from geodamage.pipeline.predicting.passes import output_bands, plan_passes
 from geodamage.pipeline.report import report
 from geodamage.pipeline.scoring.subjects import require_common_class
-from geodamage.pipeline.vectorize import VectorizeResult, check_settings, write_damage
+from geodamage.pipeline.vectorize import (
+    VectorizeResult,
+    check_settings,
+    takes_footprints,
+    write_damage,
+)
 from geodamage.store.prediction import Prediction
 from geodamage.store.review import Review
 from geodamage.store.staging import MANIFEST, refuse_inputs
@@ -54,7 +58,7 @@ def run(
     images: Paths,
     output: PathLike,
     *,
-    models: Paths,
+    models: Paths | None = None,
     before: Paths = (),
     max_shift: float = defaults.MAX_SHIFT,
     boundary: PathLike | None = None,
@@ -73,7 +77,7 @@ def run(
     class_field: str | None = None,
     class_map: Mapping[str, str] | None = None,
     min_f1: float | None = None,
-    min_area: float = 0,
+    min_area: float | None = None,
     thresholds: Mapping[str, float] | None = None,
     dst_crs: str | None = None,
     mosaic: str | None = None,
@@ -91,9 +95,11 @@ def run(
 ) -> RunResult:
     """Predict, vectorize and report into one folder.
 
-    With `buildings` or a model of grades it assesses too, and with a `reference` it evaluates.
+    With no `models`, the built-in one is used. The repair list is of the `buildings`, or else
+    of those that the models find. With a `reference` it evaluates too.
     """
-    folder, images, before, models = Path(output), as_list(images), as_list(before), as_list(models)
+    folder, images, before = Path(output), as_list(images), as_list(before)
+    models = None if models is None else as_list(models)
     damage, table = folder / "damage.gpkg", folder / "accuracy.csv"
     # Whatever a later step would refuse is refused now, and not after hours of prediction.
     require(
@@ -140,9 +146,9 @@ def run(
         require_success(result.images, result)
     with raster_session(threads=4):
         files = [Prediction.open(path) for path in predicted.files]
-        graded = any(band.graded for band in bands)
         written = write_damage(
-            files, [folder / "predictions"], damage, buildings=buildings if graded else None,
+            files, [folder / "predictions"], damage,
+            buildings=buildings if takes_footprints(bands) else None,
             min_area=min_area, thresholds=thresholds, dst_crs=dst_crs, threads=threads,
             overwrite=overwrite, any_settings=True,
         )  # fmt: skip
@@ -150,10 +156,8 @@ def run(
             table.unlink()  # it scored the earlier polygons
         assessed, refusal = None, None
         try:
-            # Areas are None with no georeference, and 0 with no building.
-            if not buildings and graded and are_grades(renamed) and any(written.area_m2.values()):
-                assessing = Assessing.open(damage, **repair)
-            if assessing:
+            # Areas are None with no georeference.
+            if assessing and not (assessing.own and None in written.area_m2.values()):
                 found = SurveyFiles.open(damage, (), None, review, (), class_field, class_map)
                 assessed = write_list(assessing, found, folder / ASSESSED, overwrite)
             elif written.status == "written":

@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from geodamage import defaults
 from geodamage.errors import InputError, OutsideBoundaryError, require
 from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.layer import ClassRule, require_few_classes
-from geodamage.geo.polygons import Polygons, extents_message
+from geodamage.geo.polygons import Polygons, class_name, extents_message
 from geodamage.geo.raster import raster_session
 from geodamage.geo.scene import Scene
 from geodamage.geo.vectors import VectorSource
@@ -28,11 +30,13 @@ from geodamage.pipeline.tiling.choice import TileRule
 from geodamage.pipeline.tiling.options import (
     class_names,
     dataset_to_extend,
+    outlined_classes,
     resolution_of,
     tile_rule,
 )
 from geodamage.pipeline.tiling.reviewed import ReviewedLabels
 from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
+from geodamage.pipeline.tiling.teacher import Teacher
 from geodamage.progress import log
 from geodamage.store.damage import is_damage_file
 from geodamage.store.dataset import NOT, RECORD, Dataset, SceneRecord
@@ -56,7 +60,9 @@ def tile(
     images: Paths,
     output: PathLike,
     *,
-    labels: PathLike,
+    labels: PathLike | None = None,
+    absent: Sequence[str] = (),
+    teacher: Paths = (),
     before: Paths = (),
     max_shift: float = defaults.MAX_SHIFT,
     review: PathLike | None = None,
@@ -78,11 +84,21 @@ def tile(
 ) -> TileResult:
     """Make or extend a dataset. `boundary` is the ground that was fully labelled.
 
+    The images show none of the `absent` classes. A `teacher` is a model's predictions, which
+    label its classes that are neither absent nor in `labels`.
+
     With `review`, `labels` is the damage file that was reviewed, and only decided polygons teach.
     """
-    rule = tile_rule(recipe, size, stride, min_overlap, background, seed)
+    require(not isinstance(absent, str), "absent takes a list of names.")
+    absent, teacher = list(dict.fromkeys(map(class_name, absent))), as_list(teacher)
+    require(labels or absent or teacher, "Give --labels, --absent or --teacher to learn from.")
+    # Plain ground is what such images are given for.
+    share = 1.0 if background is None and absent else background
+    rule = tile_rule(recipe, size, stride, min_overlap, share, seed)
     reviewed = None
     if review is not None:
+        require(labels and not (absent or teacher), "--review goes with --labels alone.")
+        assert labels
         require(
             not (rule.paper or background or min_overlap),
             "--review cannot go with --recipe paper, --background or --min-overlap.",
@@ -94,20 +110,20 @@ def tile(
                 paired=bool(as_list(before)),
             )
     folder, found, areas = Path(output), find_images(images, mosaic), open_areas(boundary)
-    source = VectorSource.open(labels, ClassRule.of(class_field, class_map, classes))
-    if source.is_shared:  # or each image would fail on its own
-        source.layers[0].class_field(source.rule or ClassRule())
-    if not (review or source.in_folder) and is_damage_file(source.path):
-        log.info(f"{labels} is a model's map, and without --review all of it is taken as true.")
-    refuse_inputs([folder / "tiles.gpkg"], source.files + (areas.files if areas else []))
+    naming = ClassRule.of(class_field, class_map, classes)
+    source = _open_labels(labels, naming, review is not None) if labels else None
+    refuse_inputs(
+        [folder / "tiles.gpkg"], [f for each in (source, areas) if each for f in each.files]
+    )
     settings = asdict(rule) | {"class_field": class_field, "class_map": class_map}
     earlier = Earlier.open(before, len(found), max_shift)
     settings["max_shift"] = earlier and earlier.max_shift
     asked = {"classes": classes, "resolution": resolution, "mosaic": mosaic, "append": append}
+    asked |= {"absent": absent} if absent else {}
     job = Provenance.of(
         "tile",
         folder / MANIFEST,
-        [*as_list(images), *as_list(before), labels, boundary],
+        [*as_list(images), *as_list(before), labels, *teacher, boundary],
         settings | asked,
         None,
     )
@@ -116,18 +132,25 @@ def tile(
     with raster_session():
         workers, each_threads = share_cores(found, threads)
         tiler = _Tiler(folder, source, areas, rule, each_threads, overwrite, len(found))
-        tiler.reviewed, tiler.earlier = reviewed, earlier
+        tiler.reviewed, tiler.earlier, tiler.absent = reviewed, earlier, absent
+        tiler.teacher = Teacher.open(teacher, [each.name for each in found]) if teacher else None
         kept = {scene.name: scene for scene in extended.scenes} if extended else {}
         tiler.records = dict(kept)
         opened = each_image(found, tiler.open)
         if not tiler.inputs:
             require_success(opened, None)
-        names = class_names(classes, [layer for _, layer in tiler.inputs.values()], labels)
+        outlined = outlined_classes([layer for _, layer in tiler.inputs.values()])
+        offered = tiler.teacher.classes if tiler.teacher else []
+        tiler.taught = [name for name in offered if name not in outlined + absent]
+        origin = " with ".join(map(str, filter(None, [labels, *teacher]))) or "--absent"
+        names = class_names(classes, outlined, tiler.taught, absent, origin)
         all_names = list(dict.fromkeys([*(extended.classes if extended else []), *names]))
-        require_few_classes(all_names, f"{folder} with {labels}")
+        require_few_classes(all_names, f"{folder} with {origin}")
         metres, units = resolution_of(resolution, extended, [s for s, _ in tiler.inputs.values()])
-        source.forget()
+        if source:
+            source.forget()
         settings |= {"classes": names, "resolution": metres}
+        settings |= {"taught": tiler.taught} if tiler.teacher else {}
         failed = {outcome.image: outcome for outcome in opened if outcome.status == "failed"}
         outcomes = each_image(
             found, lambda image: failed.get(image.name) or tiler.write(image, settings), workers
@@ -145,9 +168,18 @@ def tile(
             images=outcomes,
         )
         require_success(outcomes, result)
-        _require_objects(result, names, rule)
+        _require_objects(result, [name for name in names if name not in absent], absent, rule)
         dataset.save(job)
     return result
+
+
+def _open_labels(labels: PathLike, naming: ClassRule, reviewed: bool) -> VectorSource:
+    source = VectorSource.open(labels, naming)
+    if source.is_shared:  # or each image would fail on its own
+        source.layers[0].class_field(naming)
+    if not (reviewed or source.in_folder) and is_damage_file(source.path):
+        log.info(f"{labels} is a model's map, and without --review all of it is taken as true.")
+    return source
 
 
 @dataclass
@@ -155,7 +187,7 @@ class _Tiler:
     """Opens every image first, since the classes and the resolution depend on them all."""
 
     folder: Path
-    labels: VectorSource
+    labels: VectorSource | None
     boundary: VectorSource | None
     rule: TileRule
     threads: int
@@ -163,23 +195,26 @@ class _Tiler:
     images: int
     reviewed: ReviewedLabels | None = None
     earlier: Earlier | None = None
+    teacher: Teacher | None = None
+    taught: list[str] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
     inputs: dict[str, tuple[Scene, Polygons]] = field(default_factory=dict)
     records: dict[str, SceneRecord] = field(default_factory=dict)
 
     def open(self, image: Image) -> Outcome:
         scene = Scene.open(*image)
         scene = self.earlier.paired(scene) if self.earlier else scene
-        self.inputs[image.name] = (
-            scene,
-            (self.reviewed or self.labels).for_image(image.name, scene.grid),
-        )
+        objects = Polygons.plain(np.empty(0, object), scene.grid.crs)
+        if source := self.reviewed or self.labels:
+            objects = source.for_image(image.name, scene.grid)
+        self.inputs[image.name] = scene, objects
         return Outcome(image.name, "planned")
 
     def write(self, image: Image, settings: dict[str, Any]) -> Outcome:
         scene, classes = self.inputs[image.name][0], settings["classes"]
         scene = scene.at(settings["resolution"])
-        named = [*image.paths, self.labels.path, self.boundary.path if self.boundary else None]
-        state = stamps(scene, self.labels, self.boundary, self.reviewed)
+        named = [*image.paths, *(each.path for each in (self.labels, self.boundary) if each)]
+        state = stamps(scene, self.labels, self.boundary, self.reviewed, self.teacher)
         provenance = Provenance.of("tile", self.folder / MANIFEST, named, settings, state)
         if record := self.records.get(image.name):
             stored = Provenance(**record.provenance)
@@ -200,16 +235,22 @@ class _Tiler:
 
     def _place(self, scene: Scene) -> Polygons:
         _, objects = self.inputs.pop(scene.name)  # frees them before the imagery is read
-        placed, for_many = objects.on(scene.grid), self.labels.is_shared and self.images > 1
+        placed = objects.on(scene.grid)
+        for_many = self.labels and self.labels.is_shared and self.images > 1
         # With no boundary to say otherwise, an image with no labels may just be unlabelled.
         if len(objects) and not len(placed) and not (for_many and self.boundary):
             error = OutsideBoundaryError if for_many else InputError
             raise error(extents_message(objects, scene.name, scene.grid))
+        if self.teacher:
+            taught, absent = self.taught, self.absent
+            placed += self.teacher.objects(scene.name, scene.grid, taught, absent, self.threads)
         return placed
 
 
-def _require_objects(result: TileResult, names: Sequence[str], rule: TileRule) -> None:
-    if result.tiles == result.background_tiles:
+def _require_objects(
+    result: TileResult, names: Sequence[str], absent: Sequence[str], rule: TileRule
+) -> None:
+    if not result.tiles or (result.tiles == result.background_tiles and not absent):
         raise InputError(
             f"No {rule.size} px tile holds a visible object. "
             "Check that the labels lie on valid imagery "

@@ -11,7 +11,7 @@ from geodamage.geo.files import PathLike, Paths, as_list
 from geodamage.geo.raster import raster_session
 from geodamage.learn.recipe import PAPER_EPOCHS, PAPER_PATIENCE
 from geodamage.pipeline.training.options import planned_recipe, shared_resolution
-from geodamage.store.card import SIAMESE, Card, ModelFile, read_card, stored_provenance
+from geodamage.store.card import SIAMESE, Card, ModelFile, model_path, read_card, stored_provenance
 from geodamage.store.dataset import Dataset
 from geodamage.store.geopackage import require_suffix
 from geodamage.store.provenance import Provenance
@@ -29,6 +29,7 @@ class TrainResult:
     seconds: float
     val_f1: dict[str, float | None]
     thresholds: dict[str, int]
+    min_areas: dict[str, float]
     history: str
     plot: str
 
@@ -58,6 +59,7 @@ def train(
     sampling: str | None = None,
     augment: str | None = None,
     cutmix: float | None = None,
+    paste: float | None = None,
     hard_classes: Sequence[str] = (),
     loss: str | None = None,
     class_weights: bool | None = None,
@@ -85,7 +87,7 @@ def train(
     sets, val_sets = ([*map(Dataset.open, as_list(each))] for each in (datasets, val))
     chosen = planned_recipe(options, sets, val_sets)
     earlier = None if init is None else ModelFile.open(init)
-    refuse_inputs([path], [init] if init else [])
+    refuse_inputs([path], [model_path(init)] if init else [])
     if recipe == "paper":
         epochs, patience = epochs or PAPER_EPOCHS, patience or PAPER_PATIENCE
 
@@ -95,7 +97,9 @@ def train(
     settings = asdict(chosen) | {
         "pretrained": Path(encoder_weights).name if encoder_weights else pretrained
     }
-    job = Provenance.of("train", path, [*inputs, init], settings, stamps)
+    job = Provenance.of(
+        "train", path, [*inputs, earlier.origin if earlier else None], settings, stamps
+    )
     length = {"epochs": epochs, "steps": steps, "max_minutes": max_minutes, "patience": patience}
     provenance = replace(job, settings=job.settings | length)
 
@@ -151,6 +155,7 @@ def _result(path: Path, card: Card, status: str) -> TrainResult:
         seconds=record["seconds"],
         val_f1={name: best[f"val_f1_{name}"] for name in card.classes},
         thresholds=card.thresholds,
+        min_areas=card.min_areas,
         history=str(path.with_suffix(".history.csv")),
         plot=str(path.with_suffix(".history.png")),
     )

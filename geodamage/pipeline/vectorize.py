@@ -18,6 +18,7 @@ from geodamage.geo.raster import raster_session
 from geodamage.geo.trace import BLOCK
 from geodamage.geo.vectors import VectorSource
 from geodamage.pipeline.vectorizing.image import trace_image
+from geodamage.pipeline.vectorizing.regions import finds_roof_damage
 from geodamage.progress import log
 from geodamage.store import geopackage
 from geodamage.store.damage import (
@@ -48,7 +49,7 @@ def vectorize(
     output: PathLike,
     *,
     buildings: PathLike | None = None,
-    min_area: float = 0,
+    min_area: float | None = None,
     thresholds: Mapping[str, float] | None = None,
     dst_crs: str | None = None,
     threads: int | None = None,
@@ -57,6 +58,7 @@ def vectorize(
     """Write a polygon for each 4-connected region of each class, and the ground predicted.
 
     Grades give a polygon for each building: its own outline, or its footprint in `buildings`.
+    Where a prediction has buildings, roof damage on none of them or of `buildings` is dropped.
     """
     named = {Path(path).absolute() for path in as_list(predictions)}
     with raster_session():
@@ -74,7 +76,7 @@ def write_damage(
     path: Path,
     *,
     buildings: PathLike | None,
-    min_area: float,
+    min_area: float | None,
     thresholds: Mapping[str, float] | None,
     dst_crs: str | None,
     threads: int | None,
@@ -89,15 +91,17 @@ def write_damage(
     bands = [band for file in files for band in file.bands]
     percents = check_settings(bands, min_area, thresholds)
     require(
-        buildings is None or any(band.graded for band in bands),
-        f"--buildings is for grades, and these are areas of {', '.join(classes)}. "
-        "Give the footprints to assess.",
+        buildings is None or takes_footprints(bands),
+        f"--buildings is for grades, or for a model that finds buildings too, "
+        f"and these are areas of {', '.join(classes)}. Give the footprints to assess.",
     )
     footprints = None if buildings is None else VectorSource.open(buildings, prefer="buildings")
     own = footprints.files if footprints else []
     crs = parse_crs(dst_crs) if dst_crs else _commonest_crs(files)
     require(_holds_all(crs, files), f"--dst-crs {dst_crs} cannot hold images so far from it.")
-    settings = {"min_area": float(min_area), "thresholds": percents, "dst_crs": dst_crs}
+    has_own = any(band.min_area is not None for band in bands)
+    least = None if min_area is None and has_own else float(min_area or 0)
+    settings = {"min_area": least, "thresholds": percents, "dst_crs": dst_crs}
     stamps = [*(file.raster.stamp for file in files), stamp(*own)]
     provenance = Provenance.of("vectorize", path, [*inputs, buildings], settings, stamps)
     refuse_inputs([path], [file.raster.path for file in files] + own)
@@ -122,10 +126,15 @@ def write_damage(
             raster_session(workers.count, strips),
             geopackage.staged_package(path, provenance) as package,
         ):
-            writer = DamageWriter(package, crs, classes, min_area, layer_of)
+            writer = DamageWriter(package, crs, classes, min_area or 0, layer_of)
             writer.finish(
                 [
-                    trace_image(file.with_thresholds(percents), footprints, writer, workers)
+                    trace_image(
+                        file.with_thresholds(percents).with_min_area(min_area),
+                        footprints,
+                        writer,
+                        workers,
+                    )
                     for file in files
                 ]
             )
@@ -133,11 +142,15 @@ def write_damage(
     return VectorizeResult(str(path), status, crs_name(crs), images, counts, areas)
 
 
+def takes_footprints(bands: Sequence[Band]) -> bool:
+    return any(band.graded for band in bands) or finds_roof_damage(bands)
+
+
 def check_settings(
-    bands: Sequence[Band], min_area: float, thresholds: Mapping[str, float] | None
+    bands: Sequence[Band], min_area: float | None, thresholds: Mapping[str, float] | None
 ) -> dict[str, int]:
     """Returns the thresholds in percent; they may be given as fractions too."""
-    require(0 <= min_area < math.inf, "--min-area must be 0 or more square metres.")
+    require(0 <= (min_area or 0) < math.inf, "--min-area must be 0 or more square metres.")
     percents, classes = {}, dict.fromkeys(BUILDING if band.graded else band.name for band in bands)
     for given, value in (thresholds or {}).items():
         name, percent = class_name(given), round(value * 100, 6) if value <= 1 else value

@@ -8,15 +8,19 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from geodamage import defaults
 from geodamage.errors import InputError, require, require_within
 from geodamage.geo.files import PathLike
+from geodamage.geo.polygons import OUTLINES
 from geodamage.limits import MAX_CLASSES
 from geodamage.store.provenance import Provenance, require_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 HEADER_KEY = "geodamage"
 SIAMESE = "siamese-unet"
+EDGE = "edge: "  # before a class, it names the rims of its objects
+BUILT_IN = Path(__file__).parent.parent / "learn" / f"{defaults.MODEL}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,11 @@ class Card:
     any_size: bool = False  # accuracy holds at other window sizes, so windows may be cut down
     input_size: int | None = None  # the only size that the network takes, if it has one
     thresholds: dict[str, int] = field(default_factory=dict)
+    min_areas: dict[str, float] = field(default_factory=dict)  # smaller regions are specks
+    edges: bool = False  # a last output marks the edges of buildings
+    measured_range: list[float] = field(
+        default_factory=list
+    )  # the pixel sizes that it was scored at
     half: bool = True  # False if 16 bits were found to change its map
     int8_weight_bits: int | None = None  # the fewest with which accuracy holds in int8
     input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per layer
@@ -50,6 +59,15 @@ class Card:
     def blank_colour(self) -> tuple[int, ...]:
         """What the network sees where there is no imagery. Black would look like a hole."""
         return tuple(round(255 * value) for value in self.mean)
+
+    @property
+    def outline(self) -> int | None:
+        """The place of the class that outlines buildings."""
+        return next((i for i, name in enumerate(self.classes) if name in OUTLINES), None)
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*self.classes, *[EDGE + self.classes[self.outline or 0]] * self.edges]
 
     @property
     def paired(self) -> bool:
@@ -69,10 +87,22 @@ class Card:
         return {HEADER_KEY: json.dumps(asdict(self))}
 
 
+def is_built_in(model: PathLike) -> bool:
+    """A file of the user's own with that name comes first."""
+    return str(model) == defaults.MODEL and not Path(model).is_file()
+
+
+def model_path(model: PathLike) -> Path:
+    return BUILT_IN if is_built_in(model) else Path(model)
+
+
 def read_card(path: PathLike) -> Card:
-    require(Path(path).is_file(), f"{path} does not exist, or is not a file.")
+    require(
+        model_path(path).is_file(),
+        f"{path} does not exist, or is not a file. The built-in model is named {defaults.MODEL}.",
+    )
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(model_path(path), "numpy") as file:
             fields = json.loads((file.metadata() or {})[HEADER_KEY])
         require_format(path, fields["format_version"], FORMAT_VERSION)
         require_within(MAX_CLASSES, len(fields["classes"]), "classes", path, "Train on fewer.")
@@ -92,14 +122,18 @@ def stored_provenance(path: Path) -> Provenance | None:
 
 @dataclass(frozen=True)
 class ModelFile:
-    path: str = field(compare=False)
+    path: str = field(compare=False)  # the built-in model goes by its name, on any machine
     card: Card = field(compare=False)
     sha256: str
 
     @classmethod
     def open(cls, path: PathLike) -> "ModelFile":
         card = read_card(path)
-        with Path(path).open("rb") as file:
-            return cls(
-                str(Path(path).absolute()), card, hashlib.file_digest(file, "sha256").hexdigest()
-            )
+        place = path if is_built_in(path) else Path(path).absolute()
+        with model_path(path).open("rb") as file:
+            return cls(str(place), card, hashlib.file_digest(file, "sha256").hexdigest())
+
+    @property
+    def origin(self) -> str:
+        """What an output records of it, which must not depend on where geodamage is installed."""
+        return f"geodamage://{self.path}" if self.path == defaults.MODEL else self.path

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import pyogrio
 import shapely
@@ -19,16 +21,20 @@ from geodamage.geo.reduced import ReducedScene
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.source import Source
+from geodamage.store.card import EDGE
 from geodamage.store.geopackage import BatchedLayer, staged_package
 from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import Provenance, require_format
 from geodamage.store.staging import MANIFEST, discard, read_json, write_json
 
-FORMAT, FORMAT_VERSION = "geodamage-dataset", 1
+FORMAT, FORMAT_VERSION = "geodamage-dataset", 2
 IMAGE, BEFORE, LABELS, RECORD = "image.tif", "before.tif", "labels.gpkg", "scene.json"
 ABSENT, PRESENT, UNKNOWN = 0, 1, 255
 BATCH = 10_000
+EDGE_METRES, EDGE_PIXELS = 0.3, (2, 6)  # the width of a rim, and its limits
 NOT = "not: "  # before a class, it marks an object that a reviewer rejected
+UNSURE = "unsure: "  # and this, ground where a teacher was in doubt about it
+HARD_NEGATIVE = "hard negative"  # what a teacher nearly took for a class that is absent
 
 
 @dataclass(frozen=True)
@@ -223,8 +229,28 @@ class LabelledScene:
                 plane[:] = self.shapes.mask(box, near[(names == name) & drawn])
                 if self.record.cut_objects == "unknown" and not drawn.all():
                     plane[self.shapes.mask(box, near[names == name]) & (plane == ABSENT)] = UNKNOWN
+                if len(doubts := near[names == UNSURE + name]):
+                    plane[self.shapes.mask(box, doubts)] = UNKNOWN
                 if self.record.reviewed:
                     rejected = self.shapes.mask(box, near[names == NOT + name])
                     plane[(plane == ABSENT) & ~rejected] = UNKNOWN
                 np.copyto(plane, np.uint8(UNKNOWN), where=unknown)
+            elif (whole := name.removeprefix(EDGE)) in self._outlined:
+                known = labels[classes.index(whole)] != UNKNOWN
+                np.copyto(plane, self._rims(box, near[names == whole], valid), where=known)
         return rgb, valid, labels
+
+    @cached_property
+    def _outlined(self) -> list[str]:
+        """The classes with true outlines. A teacher's would pass on the houses that it merged."""
+        return [name for name in self.record.classes if UNSURE + name not in self.object_classes]
+
+    def _rims(self, box: Box, chosen: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        """Just inside each object's outline, but not where the imagery's edge cuts it."""
+        runs = self.shapes.runs(box, chosen)
+        number = np.zeros(box.shape, np.float32)
+        number[inside := runs.mask()] = np.repeat(runs.owner + 1, runs.lengths)
+        width = int(np.clip(round(EDGE_METRES / self.scene.grid.resolution), *EDGE_PIXELS))
+        disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * width + 1,) * 2)
+        lowest = cv2.erode(np.where(valid, number, np.float32(np.inf)), disc)
+        return inside & (cv2.dilate(number, disc) > lowest)

@@ -12,7 +12,7 @@ import numpy as np
 from geodamage.errors import require, require_within
 from geodamage.geo.box import Box
 from geodamage.geo.files import without_query
-from geodamage.geo.polygons import class_name
+from geodamage.geo.polygons import OUTLINES, class_name
 from geodamage.geo.raster import Raster, is_unwritten, open_raster
 from geodamage.geo.scene import Scene
 from geodamage.limits import MAX_CLASSES
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 NODATA = 255
 FLOOR = 5
 THRESHOLD = 50
+EDGE_SCORE = 55  # the most that a building scores on its very edge
 BUILDING = "building"  # stands for all grades together
 SCENE_TAG = "GEODAMAGE_SCENE"
 
@@ -33,12 +34,14 @@ class Band:
     threshold: float | None = None
     group: str | None = None  # classes of one group exclude each other
     graded: bool = False  # its group marks buildings, and each building gets one of its classes
+    min_area: float | None = None  # smaller regions are specks
 
     @property
     def tags(self) -> dict[str, str]:
+        least = {} if self.min_area is None else {"min_area": f"{self.min_area:g}"}
         if self.group:
-            return {"group": self.group} | ({"graded": "yes"} if self.graded else {})
-        return {"threshold": f"{self.threshold or THRESHOLD:g}"}
+            return {"group": self.group} | ({"graded": "yes"} if self.graded else {}) | least
+        return {"threshold": f"{self.threshold or THRESHOLD:g}"} | least
 
 
 class Mask(NamedTuple):
@@ -117,6 +120,14 @@ def _threshold(path: str, text: str | None) -> float | None:
     return None if text is None else float(text)
 
 
+def _min_area(path: str, text: str | None) -> float | None:
+    require(
+        text is None or re.fullmatch(r"\s*\d+(\.\d*)?(e[+-]\d\d)?\s*", text),
+        f"{path} has the min_area tag '{text}'. It must be square metres, such as 0.5.",
+    )
+    return None if text is None else float(text)
+
+
 @dataclass(frozen=True)
 class Prediction:
     raster: Raster
@@ -138,7 +149,13 @@ class Prediction:
         about = json.loads(raster.tags.get(SCENE_TAG, "{}"))
         require_format(path, about.get("format_version", 1), FORMAT_VERSION)
         bands = (
-            Band(name, _threshold(path, band.get("threshold")), band.get("group"), "graded" in band)
+            Band(
+                name,
+                _threshold(path, band.get("threshold")),
+                band.get("group"),
+                "graded" in band,
+                _min_area(path, band.get("min_area")),
+            )
             for name, band in zip(names, tags, strict=True)
         )
         return cls(raster, tuple(bands), about)
@@ -154,6 +171,14 @@ class Prediction:
     def with_thresholds(self, thresholds: Mapping[str, float]) -> "Prediction":
         bands = (
             replace(b, threshold=thresholds.get(BUILDING if b.graded else b.name, b.threshold))
+            for b in self.bands
+        )
+        return replace(self, bands=tuple(bands))
+
+    def with_min_area(self, area: float | None) -> "Prediction":
+        """In place of the model's own for damage. A building's may only be raised."""
+        bands = (
+            replace(b, min_area=None) if area is not None and b.name not in OUTLINES else b
             for b in self.bands
         )
         return replace(self, bands=tuple(bands))

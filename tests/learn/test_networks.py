@@ -19,7 +19,7 @@ from geodamage.store.dataset import UNKNOWN
 from tests import made
 from tests.made import cli, cli_json, read, refusal, small_swin
 
-UNETS = ["light-unet", "unet", "attention-unet", "unet3plus"]
+UNETS = ["light-unet", "shortcut-unet", "unet", "attention-unet", "unet3plus"]
 ENCODERS = ["test_resnet", "densenet121", "test_efficientnet", "test_convnext"]
 
 
@@ -57,7 +57,7 @@ def test_train_save_load_predict_export(network, monkeypatch):
     ("arch", "encoder"),
     [
         *((arch, encoder) for arch in UNETS for encoder in ENCODERS),
-        *((arch, "resnet10t") for arch in networks.ARCHITECTURES[5:] if arch != "dpt"),
+        *((arch, "resnet10t") for arch in networks.ARCHITECTURES[6:] if arch != "dpt"),
         ("dpt", "test_vit"),
     ],
 )
@@ -71,6 +71,17 @@ def test_every_pair_takes_a_step_and_comes_back_from_its_file(arch, encoder):
     save_model(model, Path("m.safetensors"))
     with torch.no_grad():
         assert torch.equal(load_model("m.safetensors")(pixels), model(pixels))
+
+
+def test_a_compact_file_is_a_quarter_of_the_size_and_scores_nearly_the_same():
+    model = load_model(made.random_model("whole.safetensors", encoder="resnet10t"))
+    pixels = pixels_of(made.write_image("a.tif", made.texture(64, 64)))
+    with torch.no_grad():
+        exact = model(pixels)
+        save_model(model, Path("compact.safetensors"), compact=True)
+        rounded = load_model("compact.safetensors")(pixels)
+    sizes = [Path(f"{name}.safetensors").stat().st_size for name in ("whole", "compact")]
+    assert sizes[1] < 0.27 * sizes[0] and 0 < (rounded - exact).abs().mean() < 0.01
 
 
 class Chain(torch.nn.Module):

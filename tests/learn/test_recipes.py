@@ -16,7 +16,6 @@ from geodamage.learn.recipe import Recipe, choose_recipe
 from geodamage.learn.sampling import Crops, free_tiles
 from geodamage.learn.schedule import Schedule
 from geodamage.learn.starting import starting_model
-from geodamage.learn.validation import score
 from geodamage.store.card import read_card
 from geodamage.store.dataset import Dataset
 from tests import made
@@ -89,16 +88,6 @@ def test_plain_sampling_gives_each_tile_once_an_epoch():
     ]
     epochs = [[crops[e * len(tiles) + n][0].tobytes() for n in range(len(tiles))] for e in (0, 1)]
     assert sorted(epochs[0]) == sorted(epochs[1]) == sorted(tiles) and epochs[0] != epochs[1]
-
-
-def test_a_threshold_moves_only_as_far_as_it_must():
-    """Objects score 0.35 and 0.9, and the ground 0.1."""
-    model = build_model(made.card(classes=["decking"], training={"rule": [0]}))
-    red = [145 + 255 * 0.25 / 8 * math.log(p / (1 - p)) for p in (0.1, 0.355, 0.9)]
-    pixels = torch.tensor(red).view(1, 1, 3, 1).repeat(1, 1, 1, 3)
-    for labels, f1, expected in (([0, 1, 1], 2 / 3, {"decking": 35}), ([0, 0, 1], 1, {})):
-        found = score(Objective(model), (pixels, torch.tensor([[[labels]]])), 1, half=False)
-        assert found.f1 == {"decking": pytest.approx(f1)} and found.thresholds == expected
 
 
 def test_the_average_trails_the_weights_and_gives_them_back():

@@ -14,10 +14,11 @@ from geodamage.cli.options import option, output
 )
 def assess(
     damage: o.Damage,
-    buildings: Annotated[
-        str, option("--buildings", "VECTOR", "Footprints, or a building model's map.")
-    ],
     output: Annotated[str, output("FILE", "A .gpkg, .gdb, .csv or .xlsx file.")],
+    buildings: Annotated[
+        str | None,
+        option("--buildings", "VECTOR", "Footprints, if not the buildings in the damage file."),
+    ] = None,
     images: o.ImagesOption = None,
     mosaic: o.Mosaic = None,
     review: o.Review = None,
@@ -85,13 +86,11 @@ def report(
     invoke("report", **locals())
 
 
-@app.command(
-    epilog=example("run flights/ --model roofs.safetensors --buildings homes.gpkg -o results/")
-)
+@app.command(epilog=example("run flights/ -o results/"))
 def run(
     images: o.Images,
-    models: o.Models,
     output: Annotated[str, output("DIR", "The folder for all results.")],
+    models: o.Models = None,
     before: o.Before = None,
     max_shift: o.MaxShift = defaults.MAX_SHIFT,
     boundary: o.Boundary = None,
@@ -110,7 +109,7 @@ def run(
     class_field: o.ClassField = None,
     class_map: o.ClassMap = None,
     min_f1: o.MinF1 = None,
-    min_area: o.MinArea = 0,
+    min_area: o.MinArea = None,
     thresholds: o.Thresholds = None,
     dst_crs: o.DstCrs = None,
     mosaic: o.Mosaic = None,

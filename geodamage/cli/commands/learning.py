@@ -42,8 +42,16 @@ def prepare(
 )
 def tile(
     images: o.Images,
-    labels: Annotated[str, option("--labels", "VECTOR", "The outlined damage.")],
     output: Annotated[str, output("DATASET", "The dataset's folder.")],
+    labels: Annotated[str | None, option("--labels", "VECTOR", "The outlined damage.")] = None,
+    absent: Annotated[
+        list[str] | None,
+        option("--absent", "CLASS", "The images show none of this class. Repeatable."),
+    ] = None,
+    teacher: Annotated[
+        list[str] | None,
+        option("--teacher", "PREDICTIONS", "Learn the other classes from these. Repeatable."),
+    ] = None,
     before: o.Before = None,
     max_shift: o.MaxShift = defaults.MAX_SHIFT,
     boundary: Annotated[
@@ -71,7 +79,11 @@ def tile(
     ] = None,
     background: Annotated[
         float | None,
-        option("--background", "X", "The share of tiles with no object: 0.2, or 0 by the paper."),
+        option(
+            "--background",
+            "X",
+            "The share of tiles with no object: 0.2, 0 by the paper, or 1 for all with --absent.",
+        ),
     ] = None,
     recipe: o.Recipe = defaults.RECIPE,
     mosaic: o.Mosaic = None,
@@ -87,7 +99,7 @@ def tile(
     invoke("tile", **locals())
 
 
-@app.command(epilog=example("train dataset/ -o roofs.safetensors --max-minutes 20"))
+@app.command(epilog=example("train dataset/ --init roofs -o local.safetensors"))
 def train(
     datasets: o.Datasets,
     output: Annotated[str, output("MODEL", "The .safetensors file.")],
@@ -126,7 +138,8 @@ def train(
         option("--encoder-weights", "PATH", "Those weights, for a machine that is offline."),
     ] = None,
     init: Annotated[
-        str | None, option("--init", "MODEL", "Fine-tune this model. The classes may differ.")
+        str | None,
+        option("--init", "MODEL", "Fine-tune this model, such as roofs. The classes may differ."),
     ] = None,
     freeze_encoder: Annotated[bool, switch("--freeze-encoder", "Train only the decoder.")] = False,
     epochs: o.Epochs = None,
@@ -161,6 +174,10 @@ def train(
     augment: Annotated[str | None, choice("augment", "The random changes to a crop.")] = None,
     cutmix: Annotated[
         float | None, option("--cutmix", "X", "The share of crops to paste a hard class into.")
+    ] = None,
+    paste: Annotated[
+        float | None,
+        option("--paste", "X", "The share of intact roofs' crops to blend real damage onto."),
     ] = None,
     hard_classes: Annotated[
         list[str] | None,

@@ -11,11 +11,11 @@ from geodamage.cli.invoke import invoke
 from geodamage.cli.options import option, output, switch
 
 
-@app.command(epilog=example("predict flights/ --model roofs.safetensors -o predictions/"))
+@app.command(epilog=example("predict flights/ -o predictions/"))
 def predict(
     images: o.Images,
-    models: o.Models,
     output: o.RasterOutput,
+    models: o.Models = None,
     before: o.Before = None,
     max_shift: o.MaxShift = defaults.MAX_SHIFT,
     boundary: o.Boundary = None,
@@ -55,9 +55,12 @@ def vectorize(
         output("FILE", "A .gpkg, or a .gdb with a layer per image. Other layers in it are kept."),
     ],
     buildings: Annotated[
-        str | None, option("--buildings", "VECTOR", "Footprints to grade, with a model of grades.")
+        str | None,
+        option(
+            "--buildings", "VECTOR", "Footprints to grade, or on which to keep all roof damage."
+        ),
     ] = None,
-    min_area: o.MinArea = 0,
+    min_area: o.MinArea = None,
     thresholds: o.Thresholds = None,
     dst_crs: o.DstCrs = None,
     threads: o.Threads = None,

@@ -47,13 +47,13 @@ def traits(arch: str, encoder: str, crop: int, pretrained: bool | str) -> dict[s
         raise InputError(f"--encoder {encoder}: {error}") from error
     found: dict[str, Any] = {k: list(getattr(config, k, value)) for k, value in IMAGENET.items()}
     if arch in (*DECODERS, SIAMESE) and is_plain_transformer(encoder):
-        return found | {"layout": {"side": crop}}
+        return found | {"layout": {"side": crop, "taps": 3}}
     return found | {"input_size": crop if getattr(config, "fixed_input_size", False) else None}
 
 
 def create(card: Card, pretrained: bool | str) -> nn.Module:
     require_choice("--arch", card.arch, ARCHITECTURES)
-    outputs = len(card.classes) + card.exclusive
+    outputs = len(card.outputs) + card.exclusive
     if card.arch == MASK2FORMER:
         return _mask2former().create(card.layout, outputs, card.encoder, pretrained)
     # timm would fetch and run whatever a name such as hf-hub:x/y points to.
@@ -80,6 +80,8 @@ def weights_error(name: str, cause: Exception) -> GeodamageError:
 def _on_timm(card: Card, outputs: int, pretrained: bool | str) -> nn.Module:
     side = card.input_size or card.layout.get("side")
     options: dict[str, Any] = {"img_size": side} if side else {}
+    if "taps" in card.layout:
+        options["taps"] = card.layout["taps"]
     if isinstance(pretrained, str):
         options["pretrained_cfg_overlay"] = {"file": pretrained}
     with warnings.catch_warnings(action="ignore", category=UserWarning):

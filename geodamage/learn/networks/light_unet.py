@@ -20,8 +20,12 @@ class LightDecoder(nn.Module):
         self.width, self.stride = own[0], 2
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        features = self.mixes[-1](self.skips[-1](maps[-1]))
+        return self.levels(maps)[0]
+
+    def levels(self, maps: list[Tensor]) -> list[Tensor]:
+        """From the finest."""
+        found = [self.mixes[-1](self.skips[-1](maps[-1]))]
         for level in reversed(range(len(maps) - 1)):
-            coarse = enlarged(self.narrowings[level](features), 2)
-            features = self.mixes[level](self.skips[level](maps[level]) + coarse)
-        return features
+            coarse = enlarged(self.narrowings[level](found[0]), 2)
+            found.insert(0, self.mixes[level](self.skips[level](maps[level]) + coarse))
+        return found

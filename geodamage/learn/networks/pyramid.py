@@ -1,8 +1,9 @@
 """Any timm encoder as a pyramid of feature maps, from the finest to the coarsest."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
@@ -50,16 +51,27 @@ class _Stages(_Encoder):
 
 
 class _Tokens(_Encoder):
-    """The middle and the last block's tokens, as one map. It attends within squares of one size."""
+    """The tokens of a few blocks from the middle on, as one map. It attends within squares."""
 
-    def __init__(self, name: str, img_size: int, **options: Any) -> None:
+    def __init__(self, name: str, img_size: int, taps: int = 2, **options: Any) -> None:
         super().__init__()
         empty: Any = timm.create_model(name, depth=0)
         self.side, self.resized = img_size, img_size // PATCH * empty.patch_embed.patch_size[0]
         self.body = timm.create_model(name, num_classes=0, img_size=self.resized, **options)
         depth = len(self.body.blocks)
-        self.taken = [depth // 2 - 1, depth - 1]
-        self.widths, self.strides = [2 * self.body.embed_dim], [PATCH]
+        self.taken = sorted({*np.linspace(depth // 2 - 1, depth - 1, taps, dtype=int).tolist()})
+        self.widths, self.strides = [len(self.taken) * self.body.embed_dim], [PATCH]
+
+    def train(self, mode: bool = True) -> Self:
+        # On a CPU, plain products make a step a sixth shorter than torch's fused attention does.
+        fused = not mode or next(self.parameters()).device.type != "cpu"
+        for block in self.body.blocks:
+            block.attn.fused_attn = fused
+        return super().train(mode)
+
+    def first_half(self) -> list[nn.Parameter]:
+        late = {id(each) for each in self.body.blocks[self.taken[0] + 1 :].parameters()}
+        return [each for each in self.parameters() if id(each) not in late]
 
     def forward(self, image: Tensor) -> list[Tensor]:
         side, tokens, (_, _, height, width) = self.side, self.side // PATCH, image.shape

@@ -7,10 +7,12 @@ from torch import Tensor, nn
 from geodamage.learn.networks.attention_unet import AttentionDecoder
 from geodamage.learn.networks.light_unet import LightDecoder
 from geodamage.learn.networks.pyramid import Pyramid, enlarged
+from geodamage.learn.networks.shortcut_unet import ShortcutDecoder
 from geodamage.learn.networks.unet3plus import FullScaleDecoder
 
 DECODERS: dict[str, Any] = {
     "light-unet": LightDecoder,
+    "shortcut-unet": ShortcutDecoder,
     "attention-unet": AttentionDecoder,
     "unet3plus": FullScaleDecoder,
 }

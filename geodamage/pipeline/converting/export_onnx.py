@@ -22,7 +22,7 @@ def export_onnx(model: PathLike, output: PathLike, *, overwrite: bool = False) -
     """Write a graph from RGB bytes to scores, with the classes in its metadata."""
     path, file = Path(output), ModelFile.open(model)
     require_suffix(path, ".onnx")
-    made = Provenance.of("export onnx", path, [model], {}, file.sha256)
+    made = Provenance.of("export onnx", path, [file.origin], {}, file.sha256)
 
     from geodamage.learn.model_file import load_model
     from geodamage.learn.onnx_file import read_tags, write_onnx

@@ -8,6 +8,7 @@ from geodamage.geo.scene import Scene
 if TYPE_CHECKING:
     from geodamage.geo.vectors import VectorSource
     from geodamage.pipeline.tiling.reviewed import ReviewedLabels
+    from geodamage.pipeline.tiling.teacher import Teacher
 
 
 def open_areas(source: PathLike | None) -> "VectorSource | None":
@@ -22,5 +23,5 @@ def clip(scene: Scene, boundary: "VectorSource | None") -> Scene:
     return scene.clipped(boundary.for_image(scene.name, scene.grid) if boundary else None)
 
 
-def stamps(scene: Scene, *sources: "VectorSource | ReviewedLabels | None") -> list[str]:
+def stamps(scene: Scene, *sources: "VectorSource | ReviewedLabels | Teacher | None") -> list[str]:
     return [scene.stamp, *(source.stamp_for(scene.name) for source in sources if source)]

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from geodamage.errors import InputError, require
 from geodamage.geo.blocks import Workers, thread_count
-from geodamage.geo.box import Box
 from geodamage.geo.crs import equal_area_crs, holds, if_pixels, metric_crs, reproject_points
 from geodamage.geo.files import PathLike, Paths, digest, stamp
 from geodamage.geo.layer import ClassRule, list_some, require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, extents_message
 from geodamage.geo.scene import Scene
-from geodamage.geo.trace import Fragments, Regions, join, trace_block, trace_blocks
+from geodamage.geo.trace import trace_mask
 from geodamage.geo.vectors import VectorSource, require_crs
 from geodamage.pipeline.inputs.batch import find_images
 from geodamage.progress import log
@@ -130,13 +128,7 @@ class SurveyFiles:
 
 
 def _seen(scene: Scene) -> Coverage:
-    traced = Workers(thread_count()).map(partial(_trace_valid, scene), trace_blocks(scene.grid.box))
-    whole, fragments = zip(*traced, strict=True)
-    ground = np.concatenate([each.polygons() for each in (*whole, join(fragments))])
+    ground = trace_mask(scene.grid.box, scene.valid, Workers(thread_count()))
     if not len(ground):
         raise scene.no_pixels_error()
     return Coverage(scene.name, scene.grid, [], ground, scene.paths, scene.date)
-
-
-def _trace_valid(scene: Scene, block: Box) -> tuple[Regions, Fragments]:
-    return trace_block(block, scene.valid(block))

@@ -14,10 +14,10 @@ PAPER_SIZE, PAPER_PADDING = 512, 128
 
 
 def plan_passes(
-    models: Paths, recipe: str, size: int | None, padding: int | None, tta: bool
+    models: Paths | None, recipe: str, size: int | None, padding: int | None, tta: bool
 ) -> tuple[Pass, ...]:
     require_choice("--recipe", recipe, defaults.RECIPES)
-    files = [ModelFile.open(path) for path in as_list(models)]
+    files = [ModelFile.open(path) for path in as_list(defaults.MODEL if models is None else models)]
     require(files, "No model was given.")
     listed = ", ".join(
         f"{file.path} at {file.card.resolution:g} {file.card.units}" for file in files
@@ -75,5 +75,8 @@ def output_bands(passes: Sequence[Pass]) -> list[Band]:
         threshold = sum(card.thresholds.get(name, THRESHOLD) for card in cards) / len(cards)
         group = groups.pop()
         graded = all(card.graded for card in cards)
-        bands.append(Band(name, None if group else round(threshold), group, graded))
+        least = min(
+            (card.min_areas[name] for card in cards if name in card.min_areas), default=None
+        )
+        bands.append(Band(name, None if group else round(threshold), group, graded, least))
     return bands

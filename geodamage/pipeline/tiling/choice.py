@@ -80,7 +80,9 @@ def choose_tiles(
     chosen = lattice.boxes(np.flatnonzero(holds))
     if rule.paper:
         chosen = chosen[np.array([_is_inside(scene, Box(*box)) for box in chosen.tolist()], bool)]
-    count = math.ceil(len(chosen) * rule.background / (1 - rule.background))
+    count = len(lattice)
+    if rule.background < 1:
+        count = math.ceil(len(chosen) * rule.background / (1 - rule.background))
     count = max(count, MIN_BACKGROUND_TILES) if rule.background else 0
     shuffled = np.random.default_rng(rule.seed).permutation(np.flatnonzero(~touched))
     background = np.fromiter(islice(_with_imagery(scene, lattice, shuffled, rule), count), int)

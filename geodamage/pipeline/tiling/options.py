@@ -5,7 +5,6 @@ from pathlib import Path
 
 from geodamage import defaults
 from geodamage.errors import require, require_choice
-from geodamage.geo.files import PathLike
 from geodamage.geo.layer import require_few_classes
 from geodamage.geo.polygons import IGNORE, Polygons, class_name
 from geodamage.geo.scene import Scene
@@ -50,25 +49,38 @@ def tile_rule(
     require(32 <= size <= MAX_WINDOW, f"--size must be from 32 to {MAX_WINDOW} pixels.")
     require(size / 64 <= stride, "--stride must be at least 1/64 of --size.")
     require(0 <= min_overlap <= 1, "--min-overlap must be from 0 to 1.")
-    require(0 <= background < 1, "--background must be at least 0 and below 1.")
+    require(0 <= background <= 1, "--background must be from 0 to 1.")
     require(seed >= 0, "--seed must not be negative.")
     return TileRule(size, stride, float(min_overlap), float(background), paper, seed)
 
 
-def class_names(asked: Sequence[str], layers: Sequence[Polygons], labels: PathLike) -> list[str]:
-    present = sorted(
-        {name.removeprefix(NOT) for layer in layers for name in layer.names} - {IGNORE}
-    )
-    names = list(dict.fromkeys(map(class_name, asked))) or present
+def outlined_classes(layers: Sequence[Polygons]) -> list[str]:
+    return sorted({name.removeprefix(NOT) for layer in layers for name in layer.names} - {IGNORE})
+
+
+def class_names(
+    asked: Sequence[str], outlined: list[str], taught: list[str], absent: list[str], labels: str
+) -> list[str]:
+    """The classes that the images teach."""
+    require(not {IGNORE, ""} & set(absent), "--absent takes the name of a class.")
+    both = ", ".join(name for name in absent if name in outlined)
+    require(not both, f"--absent names {both}, and {labels} has polygons of it.")
+    present = outlined + taught
+    names = list(dict.fromkeys([*(map(class_name, asked) if asked else present), *absent]))
     listed = ", ".join(present[:MAX_CLASSES]) or "none"
-    missing = [name for name in names if name not in present]
-    require(names, f"{labels} holds no polygon to learn from.")
+    missing = [name for name in names if name not in present + absent]
+    require(
+        names,
+        f"{labels} holds no polygon to learn from. If the images show none of a class, "
+        "name it with --absent.",
+    )
     require(
         not missing,
-        f"{labels} has no polygon of class {', '.join(missing)}. Its classes: {listed}.",
+        f"{labels} has no polygon of class {', '.join(missing)}. Its classes: {listed}. "
+        "If the images show none, pass it as --absent.",
     )
     require_few_classes(names, labels)
-    if left_out := [name for name in present if name not in names]:
+    if left_out := [name for name in outlined if name not in names]:
         log.warning(
             f"{labels} also has {', '.join(left_out[:MAX_CLASSES])}: not asked for, "
             "so background here."

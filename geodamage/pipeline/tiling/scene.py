@@ -21,7 +21,16 @@ from geodamage.geo.shapes import Shapes
 from geodamage.pipeline.tiling.choice import TileRule, choose_tiles
 from geodamage.progress import progress_bar
 from geodamage.store import geotiff
-from geodamage.store.dataset import BEFORE, IMAGE, NOT, RECORD, SceneRecord, write_labels
+from geodamage.store.dataset import (
+    BEFORE,
+    HARD_NEGATIVE,
+    IMAGE,
+    NOT,
+    RECORD,
+    UNSURE,
+    SceneRecord,
+    write_labels,
+)
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import staged, write_json
 
@@ -42,11 +51,11 @@ class SceneLabels:
     def of(
         cls, scene: Scene, objects: Polygons, classes: Sequence[str], rule: TileRule
     ) -> "SceneLabels":
-        objects = objects[
-            np.isin(objects.classes, [*classes, *(NOT + name for name in classes), IGNORE])
-        ]
+        shown = [*classes, *(NOT + name for name in classes), HARD_NEGATIVE]
+        hidden = [IGNORE, *(UNSURE + name for name in classes)]
+        objects = objects[np.isin(objects.classes, shown + hidden)]
         labelled, background = choose_tiles(
-            scene, objects.geometries[objects.classes != IGNORE], rule
+            scene, objects.geometries[np.isin(objects.classes, shown)], rule
         )
         return cls.on_tiles(
             scene, objects, classes, np.vstack([labelled, background]), len(labelled)
@@ -87,7 +96,9 @@ def write_scene(
         if len(tiles) and not seen.any():
             raise scene.no_pixels_error()
         has_object = np.any(content, axis=0)
-        keep = has_object | ((np.arange(len(tiles)) >= labels.labelled) & (seen > 0))
+        # A tile on a hard negative is background too.
+        first_background = 0 if HARD_NEGATIVE in labels.classes else labels.labelled
+        keep = has_object | ((np.arange(len(tiles)) >= first_background) & (seen > 0))
         pixels = [count[keep] for count in content]
         write_labels(draft, scene.grid.crs, labels.wkb, labels.classes, tiles[keep], pixels)
         record = SceneRecord(
@@ -99,7 +110,9 @@ def write_scene(
             cut_objects="absent" if rule.paper else "unknown",
             tiles=int(keep.sum()),
             background_tiles=int((keep & ~has_object).sum()),
-            objects=dict(sorted(Counter(labels.classes).items())),
+            objects=dict(
+                sorted(Counter(c for c in labels.classes if not c.startswith(UNSURE)).items())
+            ),
             provenance=asdict(provenance),
             source=scene.stamp,
             reviewed=rule.reviewed,

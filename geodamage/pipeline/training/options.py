@@ -7,7 +7,7 @@ from typing import Any
 
 from geodamage import defaults
 from geodamage.errors import InputError, require, require_choice, require_within
-from geodamage.geo.polygons import GRADES, are_grades, class_name
+from geodamage.geo.polygons import GRADES, ON_ROOFS, OUTLINES, are_grades, class_name
 from geodamage.learn.recipe import CUTMIX, MASK2FORMER, Recipe, choose_recipe
 from geodamage.limits import MAX_CLASSES
 from geodamage.progress import log
@@ -38,7 +38,8 @@ def _check(options: Mapping[str, Any]) -> None:
     for name in ("epochs", "steps", "max_minutes", "patience", "lr", "encoder_lr", "threads"):
         require(0 < given.get(name, 1) < math.inf, f"--{name.replace('_', '-')} must be above 0.")
     require("epochs" not in given or "steps" not in given, "Give --epochs or --steps, not both.")
-    require(0 <= given.get("cutmix", 0) <= 1, "--cutmix is a share of the crops, from 0 to 1.")
+    for name in ("cutmix", "paste"):
+        require(0 <= given.get(name, 0) <= 1, f"--{name} is a share of the crops, from 0 to 1.")
     crop = given.get("crop", 64)
     require(crop >= 64 and crop % 32 == 0, "--crop must be a multiple of 32, from 64.")
     require(given.get("downsample", 1) in (1, 2, 4), "--downsample must be 1, 2 or 4.")
@@ -89,6 +90,13 @@ def _recipe(
         not recipe.cutmix or recipe.sampling == "objects" or asked["cutmix"] is None,
         "--cutmix needs --sampling objects.",
     )
+    require(
+        not recipe.paste
+        or (
+            set(classes) & set(OUTLINES) and set(classes) & set(ON_ROOFS) and recipe.arch != SIAMESE
+        ),
+        "--paste needs single images, with the class building and one of decking, hole and tarp.",
+    )
     if recipe.arch == MASK2FORMER:
         require(recipe.exclusive, "Mask2Former's classes are exclusive. Leave out --independent.")
         require(options["loss"] is None, "Mask2Former has a loss of its own. Leave out --loss.")
@@ -131,7 +139,15 @@ def class_names(
 ) -> list[str]:
     require(sets, "No dataset was given.")
     present = list(dict.fromkeys(name for each in sets for name in each.classes))
+    shown = {name.removeprefix(NOT) for each in sets for name in each.totals["objects"]}
     names = list(dict.fromkeys(map(class_name, asked))) or present
+    require(
+        not shown.isdisjoint(names) or not set(names) <= set(present),
+        f"The data shows only where {', '.join(names)} is not. Add a dataset with labels of it.",
+    )
+    if not asked and (unseen := [name for name in names if name not in shown]):
+        log.warning(f"No dataset has a polygon of {', '.join(unseen)}, which is left out.")
+        names = [name for name in names if name in shown]
     if missing := [name for name in names if name not in present]:
         raise InputError(
             f"No dataset has the class {', '.join(missing)}. They have: {', '.join(present)}."
