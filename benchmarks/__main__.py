@@ -16,6 +16,7 @@ OWN = {
     each.__name__: each
     for each in (
         commands.speed,
+        commands.run,
         commands.survey,
         commands.training,
         commands.memory,
@@ -58,7 +59,7 @@ def main() -> None:
         "--labels", type=Path, default="sample_data/train/buildings.gpkg", help="outlines on it"
     )
     parser.add_argument(
-        "--model", type=Path, help="a one-class U-Net on resnet34; else one is trained"
+        "--model", type=Path, help="roofs, or a one-class U-Net on resnet34; else one is trained"
     )
     parser.add_argument("--work", type=Path, default="build/bench", help="needs 25 GB")
     parser.add_argument(

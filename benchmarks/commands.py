@@ -1,9 +1,11 @@
 """geodamage alone: speed at three sizes, memory at ten times the area, and noisy predictions."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from benchmarks.inputs import Inputs, Repeats, megapixels
 from benchmarks.measure import through_api, through_cli, through_warm_api
@@ -43,6 +45,20 @@ def speed(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
             yield {
                 "command": name, "Mpx": round(size), "CLI s": cli.wall, "API s": api.call,
                 "CLI Mpx/s": size / cli.wall, "peak MB": round(cli.peak_mb),
+            }  # fmt: skip
+
+
+def run(inputs: Inputs, model: Path, out: Path) -> Iterator[Row]:
+    """From an orthomosaic to the report. The first call also converts the model."""
+    with patch.dict(os.environ, GEODAMAGE_CACHE=str(out / "cache")):
+        for repeats in (SIZES[0], SIZES[0], SIZES[-1]):
+            image, first = inputs.image(repeats, jpeg=True), not (out / "cache").exists()
+            cli = through_cli("run", image, out / "run", models=model)
+            api = None if first else through_api("run", image, out / "run", models=model).call
+            yield {
+                "run": "first" if first else "later", "Mpx": round(megapixels(repeats)),
+                "buildings": cli.reported["damage"]["polygons"].get("building"),
+                "CLI s": cli.wall, "API s": api, "peak MB": round(cli.peak_mb),
             }  # fmt: skip
 
 

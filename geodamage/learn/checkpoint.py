@@ -10,6 +10,7 @@ import torch
 from geodamage.errors import InputError
 from geodamage.learn.trainer import Trainer
 from geodamage.progress import log
+from geodamage.store.card import FORMAT_VERSION
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import staged
 
@@ -27,7 +28,9 @@ class Checkpoint:
         if (began := time.monotonic()) >= self.due:
             with staged(self.path) as draft, draft.open("wb") as file:
                 torch.save(
-                    trainer.checkpoint() | {"job": self.job.text, "sized_for": sized_for}, file
+                    trainer.checkpoint()
+                    | {"job": self.job.text, "sized_for": sized_for, "version": FORMAT_VERSION},
+                    file,
                 )
             self.due = began + (time.monotonic() - began) / OVERHEAD
 
@@ -41,8 +44,9 @@ class Checkpoint:
 
     def restore(self, trainer: Trainer) -> None:
         saved = self.read()
-        if self.job.is_current(self.path, Provenance.parse(saved.get("job")), overwrite=False):
+        is_current = self.job.is_current(self.path, Provenance.parse(saved.get("job")), False)
+        if is_current and saved.get("version") == FORMAT_VERSION:
             trainer.restore(saved)
             log.info(f"Resuming after epoch {len(trainer.state.history)}.")
         else:
-            log.warning(f"The data has changed since {self.path} was saved: starting afresh.")
+            log.warning(f"The data or geodamage has changed since {self.path}: starting afresh.")

@@ -3,6 +3,7 @@
 One false speck marks a whole building as damaged, yet costs next to nothing in pixel F1.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -24,6 +25,7 @@ THRESHOLDS, AREA_FACTORS = range(20, 81, 5), (1, 2, 4)
 SLACK = 0.02
 # Where no building is labelled, squares of so many pixels stand in for them.
 SQUARE = 64
+MOST_PIXELS = 8 << 20  # of each class, which take a second or two
 
 
 def usual_cutoffs(card: Card, scenes: Sequence[LabelledScene], earlier: Card | None) -> Card:
@@ -44,19 +46,20 @@ def usual_cutoffs(card: Card, scenes: Sequence[LabelledScene], earlier: Card | N
 def tuned_cutoffs(card: Card, percents: np.ndarray, examples: Examples) -> Card:
     """`percents` are the model's scores for the examples."""
     labels, thresholds, areas = examples[1].numpy(), {}, dict(card.min_areas)
-    units = _stacked([_units(each, card) for each in labels], 0)
     for index, name in enumerate(card.classes):
-        truth = _stacked(labels[:, index], UNKNOWN)
-        if name not in areas or not (truth == PRESENT).any():
+        true = (labels[:, index] == PRESENT).any((1, 2))
+        if name not in areas or not true.any():
             continue
-        scores, least = _stacked(percents[:, index], 0), areas[name] / card.resolution**2
+        rows = np.flatnonzero(true | (percents[:, index].max((1, 2)) >= THRESHOLDS[0]))
+        rows = rows[:: math.ceil(len(rows) * percents[0, 0].size / MOST_PIXELS)]
         # Every building holds some building, so that class goes by its pixels.
-        own, factors = (None, (1,)) if index == card.outline else (units, AREA_FACTORS)
-        merits = {
-            (threshold, factor): merit
-            for threshold in THRESHOLDS
-            for factor, merit in _merits(scores >= threshold, truth, own, least, factors).items()
-        }
+        units = None if index == card.outline else [_units(labels[row], card) for row in rows]
+        merits = _merits(
+            _stacked(percents[rows, index], 0),
+            _stacked(labels[rows, index], UNKNOWN),
+            None if units is None else _stacked(units, 0),
+            areas[name] / card.resolution**2,
+        )
         good = [pair for pair, merit in merits.items() if merit >= max(merits.values()) - SLACK]
         threshold, factor = min(good, key=lambda pair: abs(pair[0] - THRESHOLD) + 5 * pair[1])
         thresholds[name], areas[name] = threshold, areas[name] * factor
@@ -81,25 +84,28 @@ def _units(labels: np.ndarray, card: Card) -> np.ndarray:
 
 
 def _merits(
-    mask: np.ndarray,
-    truth: np.ndarray,
-    units: np.ndarray | None,
-    least: float,
-    factors: Sequence[int],
-) -> dict[int, float]:
-    """For each multiple of the least area, the mean of the F1 by pixel and the F1 by unit."""
-    _, region, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=4)
-    is_true, judged = truth == PRESENT, mask & (truth != UNKNOWN)
-    size, hit = stats[region[judged], cv2.CC_STAT_AREA], is_true[judged]
-    merits = {k: [_f1(hit[size >= k * least], is_true.sum())] for k in factors}
+    scores: np.ndarray, truth: np.ndarray, units: np.ndarray | None, least: float
+) -> dict[tuple[int, int], float]:
+    """By threshold and multiple of the least area: the mean of the F1 by pixel and by unit."""
+    judged = np.flatnonzero((truth == PRESENT) | ((scores >= THRESHOLDS[0]) & (truth != UNKNOWN)))
+    true, merits = truth.take(judged) == PRESENT, {}
     if units is not None:
-        unit = cv2.connectedComponents(units.view(np.uint8), connectivity=4)[1]
-        truly = np.setdiff1d(unit[is_true], [0])
-        for k, scores in merits.items():
-            called = np.setdiff1d(unit[judged][size >= k * least], [0])
-            scores.append(_f1(np.isin(called, truly), len(truly)))
-    return {k: float(np.mean(scores)) for k, scores in merits.items()}
+        count, numbers = cv2.connectedComponents(units.view(np.uint8), connectivity=4)
+        unit = numbers.take(judged)
+
+    def units_with(pixels: np.ndarray) -> np.ndarray:
+        return np.bincount(unit[pixels], minlength=count)[1:] > 0
+
+    for threshold in THRESHOLDS:
+        mask = (scores >= threshold).view(np.uint8)
+        region = cv2.connectedComponents(mask, connectivity=4)[1].take(judged)
+        size = np.bincount(region)[region] * (region > 0)
+        for factor in AREA_FACTORS[: 1 if units is None else None]:
+            called = size >= max(1, factor * least)
+            by_unit = [] if units is None else [_f1(units_with(called), units_with(true))]
+            merits[threshold, factor] = float(np.mean([_f1(called, true), *by_unit]))
+    return merits
 
 
-def _f1(right: np.ndarray, true: int) -> float:
-    return 2 * right.sum() / max(1, len(right) + true)
+def _f1(called: np.ndarray, true: np.ndarray) -> float:
+    return 2 * (called & true).sum() / max(1, called.sum() + true.sum())

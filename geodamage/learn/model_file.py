@@ -108,7 +108,7 @@ def save_model(model: Model, path: Path, compact: bool = False) -> None:
     libraries = ["transformers"] if model.card.arch == MASK2FORMER else ["timm", SMP]
     card = replace(
         model.card,
-        format_version=FORMAT_VERSION,
+        format_version=max(FORMAT_VERSION, model.card.format_version),
         probe=probe(model),
         libraries={name: version(name) for name in libraries},
     )

@@ -34,7 +34,6 @@ from geodamage.pipeline.scoring.subjects import require_common_class
 from geodamage.pipeline.vectorize import (
     VectorizeResult,
     check_settings,
-    takes_footprints,
     write_damage,
 )
 from geodamage.store.prediction import Prediction
@@ -148,7 +147,7 @@ def run(
         files = [Prediction.open(path) for path in predicted.files]
         written = write_damage(
             files, [folder / "predictions"], damage,
-            buildings=buildings if takes_footprints(bands) else None,
+            buildings=buildings,
             min_area=min_area, thresholds=thresholds, dst_crs=dst_crs, threads=threads,
             overwrite=overwrite, any_settings=True,
         )  # fmt: skip

@@ -243,7 +243,9 @@ class _Tiler:
             raise error(extents_message(objects, scene.name, scene.grid))
         if self.teacher:
             taught, absent = self.taught, self.absent
-            placed += self.teacher.objects(scene.name, scene.grid, taught, absent, self.threads)
+            placed += self.teacher.objects(
+                scene.name, scene.grid, objects, taught, absent, self.threads
+            )
         return placed
 
 

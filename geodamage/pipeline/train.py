@@ -97,6 +97,8 @@ def train(
     settings = asdict(chosen) | {
         "pretrained": Path(encoder_weights).name if encoder_weights else pretrained
     }
+    if chosen.paste is None:  # an option that is off must not make a finished model look outdated
+        del settings["paste"]
     job = Provenance.of(
         "train", path, [*inputs, earlier.origin if earlier else None], settings, stamps
     )

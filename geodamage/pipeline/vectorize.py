@@ -90,11 +90,9 @@ def write_damage(
     classes = list(dict.fromkeys(name for file in files for name in file.classes))
     bands = [band for file in files for band in file.bands]
     percents = check_settings(bands, min_area, thresholds)
-    require(
-        buildings is None or takes_footprints(bands),
-        f"--buildings is for grades, or for a model that finds buildings too, "
-        f"and these are areas of {', '.join(classes)}. Give the footprints to assess.",
-    )
+    graded = any(band.graded for band in bands)
+    if not (graded or finds_roof_damage(bands)):
+        buildings = None  # all damage is kept anyway
     footprints = None if buildings is None else VectorSource.open(buildings, prefer="buildings")
     own = footprints.files if footprints else []
     crs = parse_crs(dst_crs) if dst_crs else _commonest_crs(files)
@@ -102,8 +100,12 @@ def write_damage(
     has_own = any(band.min_area is not None for band in bands)
     least = None if min_area is None and has_own else float(min_area or 0)
     settings = {"min_area": least, "thresholds": percents, "dst_crs": dst_crs}
-    stamps = [*(file.raster.stamp for file in files), stamp(*own)]
-    provenance = Provenance.of("vectorize", path, [*inputs, buildings], settings, stamps)
+    stamps = [*(file.raster.stamp for file in files), stamp(*own * graded)]
+    provenance = Provenance.of(
+        "vectorize", path, [*inputs, *[buildings] * graded], settings, stamps
+    )
+    if own and not graded:
+        provenance = provenance.with_aside(stamp(*own))
     refuse_inputs([path], [file.raster.path for file in files] + own)
     images = list(dict.fromkeys(file.name for file in files))
     layer_of = layers_of(path, images)
@@ -140,10 +142,6 @@ def write_damage(
             )
     counts, areas = damage_totals(path, classes)
     return VectorizeResult(str(path), status, crs_name(crs), images, counts, areas)
-
-
-def takes_footprints(bands: Sequence[Band]) -> bool:
-    return any(band.graded for band in bands) or finds_roof_damage(bands)
 
 
 def check_settings(

@@ -133,9 +133,10 @@ def shared_people(
 
     Footprints may cover only a corner of a zone, and those few houses do not hold all its people.
     """
-    reach = shapely.box(
-        *shapely.total_bounds(footprints) + FOOTPRINT_REACH * np.array([-1, -1, 1, 1])
-    )
+    reach = shapely.Polygon()
+    if len(footprints):
+        margins = FOOTPRINT_REACH * np.array([-1, -1, 1, 1])
+        reach = shapely.box(*shapely.total_bounds(footprints) + margins)
     share = shapely.area(shapely.intersection(zones, reach)) / shapely.area(zones).clip(1e-9)
     count = sums["buildings"].values
     if partial := ((share < 0.5) & (count > 0)).sum():

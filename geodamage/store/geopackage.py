@@ -57,7 +57,9 @@ def is_outdated(path: Path, layers: Sequence[str], provenance: Provenance) -> bo
 def is_edited_result(path: Path, layer: str, provenance: Provenance) -> bool:
     """Whether this very job made the layer, and someone has changed it since."""
     made = layer in layer_names(path) and Provenance.parse(_tags(path, layer).get(TAG))
-    return made == provenance and not unedited(path, layer)
+    return bool(made and made.without_aside == provenance.without_aside) and not unedited(
+        path, layer
+    )
 
 
 def _tags(path: Path, layer: str) -> dict[str, str]:

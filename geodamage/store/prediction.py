@@ -12,7 +12,7 @@ import numpy as np
 from geodamage.errors import require, require_within
 from geodamage.geo.box import Box
 from geodamage.geo.files import without_query
-from geodamage.geo.polygons import OUTLINES, class_name
+from geodamage.geo.polygons import ON_ROOFS, OUTLINES, class_name
 from geodamage.geo.raster import Raster, is_unwritten, open_raster
 from geodamage.geo.scene import Scene
 from geodamage.limits import MAX_CLASSES
@@ -67,6 +67,13 @@ def masks(bands: Sequence[Band], scores: np.ndarray) -> list[Mask]:
         if (band := bands[members[0]]).graded:
             building = scores[members].sum(0, dtype=np.int16) >= (band.threshold or THRESHOLD)
             found.append(Mask(building, scores[members]))
+        elif band.group and band.name in OUTLINES:  # which its damage would else cut away
+            whole = [
+                i for i, other in enumerate(bands)
+                if other.group == band.group and other.name in (band.name, *ON_ROOFS)
+            ]  # fmt: skip
+            total = scores[whole].sum(0, dtype=np.uint8).clip(max=100)
+            found.append(Mask(np.any([each[i] for i in whole], 0), total[None]))
         else:
             found.append(Mask(each[members[0]], scores[members[0]][None]))
     return found

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,14 @@ class Provenance:
     @property
     def key(self) -> str:
         return digest(asdict(self))
+
+    def with_aside(self, stamp: str) -> "Provenance":
+        """Adds an input whose change refreshes a result, but is not worth a person's edits."""
+        return replace(self, stamp=f"{self.stamp}+{stamp}")
+
+    @property
+    def without_aside(self) -> "Provenance":
+        return replace(self, stamp=self.stamp.partition("+")[0])
 
     def same_job(self, other: "Provenance") -> bool:
         return not self._differences(other)

@@ -12,14 +12,21 @@ from geodamage.geo.blocks import Workers, thread_count
 from geodamage.geo.box import Box
 from geodamage.geo.layer import valid_parts
 from geodamage.geo.overlay import subtract
-from geodamage.geo.polygons import Polygons
+from geodamage.geo.polygons import IGNORE, Polygons
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.learn.split import Cell, ground_under
 from geodamage.pipeline.tiling.choice import TileRule
 from geodamage.pipeline.tiling.scene import SceneLabels, write_scene
 from geodamage.store import geotiff
-from geodamage.store.dataset import RECORD, Dataset, LabelledScene, SceneRecord
+from geodamage.store.dataset import (
+    HARD_NEGATIVE,
+    RECORD,
+    UNSURE,
+    Dataset,
+    LabelledScene,
+    SceneRecord,
+)
 from geodamage.store.layer_writing import write_layer
 from geodamage.store.provenance import Provenance
 from geodamage.store.staging import MANIFEST, read_json, staged, write_json
@@ -62,9 +69,11 @@ def write_images(folder: Path, cells: Sequence[Cell], made: Provenance) -> Path:
         for kind, image in images.items():
             path = draft / kind / f"{scene.name}.tif"
             geotiff.save_image(path, image, image.grid, geotiff.scene_tiles(image), made, {})
-        wkb = shapely.to_wkb(scene.grid.polygons_to_world(labelled.objects))
-        path, fields = draft / "labels" / f"{scene.name}.gpkg", {"class": labelled.object_classes}
-        write_layer(path, "labels", fields, wkb, scene.grid.crs)
+        kept = labelled.object_classes != HARD_NEGATIVE
+        wkb = shapely.to_wkb(scene.grid.polygons_to_world(labelled.objects[kept]))
+        names = [IGNORE if x.startswith(UNSURE) else x for x in labelled.object_classes[kept]]
+        path = draft / "labels" / f"{scene.name}.gpkg"
+        write_layer(path, "labels", {"class": np.array(names, object)}, wkb, scene.grid.crs)
 
     with staged(folder) as draft:
         (draft / "labels").mkdir(parents=True)

@@ -13,6 +13,7 @@ from affine import Affine
 from geodamage.geo.trace import BLOCK
 from tests import made
 from tests.made import X, Y, cli, cli_json, ground, refusal, write_image, write_polygons
+from tests.village import edit
 
 STEP = Affine(0.1, 0, X, 0, -0.1, Y)
 LEAST = {"building": 4, "hole": 0.5, "debris": 0.5}
@@ -144,7 +145,8 @@ def test_with_footprints_those_are_listed_and_keep_their_damage(town):
 
 def test_imagery_with_no_building_gives_an_empty_list(town):
     write_image("town.tif", made.plain(300, 300))
-    result = cli_json(f"{town} --grid 100")
+    write_polygons("wards.gpkg", [ground(0, 0, 300, 300)], [40], field="population")
+    result = cli_json(f"{town} --zones wards.gpkg")
     assert result["assessment"]["totals"]["buildings"] == 0 and listed().empty
     assert Path(result["report"]).exists()
 
@@ -159,3 +161,33 @@ def test_assess_asks_for_footprints_if_the_map_has_no_buildings():
     scores(hole=[(20, 20, 30, 30, 90)])
     mapped()
     assert "--buildings" in refusal("assess damage.gpkg -o out.gpkg")
+
+
+def test_an_exclusive_models_building_takes_in_its_damage():
+    building, decking = np.zeros((2, 300, 400))
+    building[10:110, 10:60], decking[10:110, 60:110], decking[10:100, 200:300] = 90, 90, 90
+    made.write_scores("a.tif", {"group": "roof"}, STEP, building=building, decking=decking)
+    assert mapped() == {"building": [90, 100], "decking": [50, 90]}
+
+
+def test_a_least_area_in_pixels_keeps_its_pixels_on_the_ground(town):
+    least = {"building": 1600, "hole": 200}
+    made.pixel_model(
+        "m.safetensors", classes=list(least), units="px", resolution=1, min_areas=least
+    )
+    assert cli_json(town)["damage"]["polygons"] == {"building": 2, "hole": 1}
+    assert cli_json("info out/predictions/town.tif")["rules"]["hole"]["min_area"] == "0.5"
+
+
+def test_edits_to_the_map_outlast_new_footprints(town):
+    cli(town)
+    edit(lambda found: found[found["class"] != "hole"], "out/damage.gpkg")
+    write_polygons("homes.gpkg", [ground(20, 20, 220, 220)])
+    assert cli_json(f"{town} --buildings homes.gpkg")["damage"]["status"] == "edited"
+    assert listed().state.tolist() == ["none detected"]
+
+
+def test_a_reference_of_damage_alone_does_not_fail_the_buildings(town):
+    write_polygons("truth.gpkg", [ground(40, 40, 80, 80)], "hole")
+    rows = cli_json(f"{town} --reference truth.gpkg --min-f1 0.99")["accuracy"]["rows"]
+    assert {row["class"] for row in rows} == {"hole"}

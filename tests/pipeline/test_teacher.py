@@ -1,5 +1,7 @@
 """Learning from images with no outlines: negatives, and a teacher's predictions."""
 
+import shutil
+
 import numpy as np
 import pytest
 from affine import Affine
@@ -110,3 +112,5 @@ def test_a_teachers_predictions_must_be_of_these_images():
     assert "no prediction for town" in refusal(f"tile town.tif --teacher scores {SMALL}")
     teacher(transform=made.ORIGIN)
     assert "other ground" in refusal(f"tile town.tif --teacher scores {SMALL}")
+    shutil.copytree("scores", "copy")
+    assert "two predictions" in refusal(f"tile town.tif --teacher scores --teacher copy {SMALL}")

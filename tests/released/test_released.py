@@ -11,6 +11,7 @@ from geodamage.store.dataset import Dataset
 from tests.made import BOXES, TINY, cli, cli_json, painted, read
 
 JOBS = {
+    "houses": ("a.tif", "labels.gpkg"),  # from version 2: compact, with edges and least areas
     "roofs": ("a.tif", "labels.gpkg"),
     "grades": ("pair/images --before pair/before", "pair/labels"),
 }
@@ -23,7 +24,13 @@ def stored(request, in_scratch_folder):
     shutil.unpack_archive(request.param)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.fixture(params=JOBS)
+def name(request):
+    if not Path(request.param).exists():
+        pytest.skip("that version had no such model")
+    return request.param
+
+
 def test_a_model_gives_its_stored_scores(name):
     cli(f"predict {JOBS[name][0]} --model {name}.safetensors --precision fp32 -o again")
     (old,), (new,) = (Path(folder).glob("*.tif") for folder in (f"{name}/predictions", "again"))
@@ -32,10 +39,9 @@ def test_a_model_gives_its_stored_scores(name):
     assert read(old).std() > 5 and gap.max() <= 5 and gap.mean() < 0.01
 
 
-@pytest.mark.parametrize("name", JOBS)
 def test_a_prediction_gives_its_stored_polygons_and_they_their_list(name):
     footprints = f"--buildings {JOBS[name][1]}"
-    cli(f"vectorize {name}/predictions {footprints * (name == 'grades')} -o again.gpkg")
+    cli(f"vectorize {name}/predictions {footprints} -o again.gpkg")
     cli(f"assess {name}/damage.gpkg {footprints} -o listed.gpkg")
     for layer, path in (("damage", "again.gpkg"), ("buildings", "listed.gpkg")):
         old, new = (gpd.read_file(each, layer=layer) for each in (f"{name}/{layer}.gpkg", path))
@@ -44,6 +50,16 @@ def test_a_prediction_gives_its_stored_polygons_and_they_their_list(name):
         f"report {name}/damage.gpkg --buildings {name}/buildings.gpkg --image "
         f"{JOBS[name][0]} -o report"
     )
+
+
+@pytest.mark.parametrize("name", ["houses"], indirect=True)
+def test_a_teachers_dataset_holds_its_labels_and_its_doubts(name):
+    (scene,) = Dataset.open("taught").load()
+    building, hole = scene.read(Box(0, 0, 320, 320), ["building", "hole"])[2]
+    scores = read(f"{name}/predictions/a.tif")[0]
+    assert (building == 1).any() and (scores[building == 1] >= 50).all() and not hole.any()
+    assert (building == 255).any() and (building[(scores > 45) & (scores < 55)] == 255).all()
+    assert "hard negative" in scene.object_classes
 
 
 def test_decisions_still_apply():

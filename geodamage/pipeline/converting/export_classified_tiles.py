@@ -73,7 +73,7 @@ def _write(source: Dataset, folder: Path, made: Provenance, threads: int) -> Non
             if chip:
                 inventory.add(chip)
         left_out = total - len(inventory.numbers)
-        why = "ignored ground, or a class that was not labelled there"
+        why = "ignored ground, a teacher's doubts, or a class that was not labelled there"
         require(
             left_out < total, f"Every tile of {source.path} holds {why}, which chips cannot show."
         )

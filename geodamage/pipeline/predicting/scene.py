@@ -3,6 +3,7 @@
 import math
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -52,6 +53,9 @@ def predict_scene(
     job: BlockTask, engine: Engine, path: Path, provenance: Provenance, options: Mapping[str, str]
 ) -> None:
     scene, bands, cores = job.scene, output_bands(job.passes), thread_count(job.threads)
+    if (card := job.passes[0].model.card).units != scene.grid.units:  # an area keeps its pixels
+        scale = (scene.grid.resolution / card.resolution) ** 2
+        bands = [replace(each, min_area=each.min_area and each.min_area * scale) for each in bands]
     remedy = "Free some, or use a --boundary."
     geotiff.require_space(path, scene, 2 * BYTES_PER_SCORE * len(bands), remedy)
     strips = scene.strip_bytes(2 * job.reach.height)

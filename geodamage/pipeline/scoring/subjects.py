@@ -9,7 +9,14 @@ from geodamage.geo.box import Box
 from geodamage.geo.files import Paths
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import ClassRule, Layer, list_some, require_few_classes
-from geodamage.geo.polygons import IGNORE, Polygons, class_name, extents_message, search_bounds
+from geodamage.geo.polygons import (
+    IGNORE,
+    OUTLINES,
+    Polygons,
+    class_name,
+    extents_message,
+    search_bounds,
+)
 from geodamage.geo.scene import Scene
 from geodamage.geo.shapes import Shapes
 from geodamage.geo.vectors import VectorSource, require_crs
@@ -156,7 +163,10 @@ def _choose_classes(
     asked: Sequence[str], available: list[str], in_reference: list[str], reference: VectorSource
 ) -> tuple[list[str], list[str]]:
     """Those to score, and those of the reference that cannot be."""
-    wanted = list(dict.fromkeys(map(class_name, asked))) or available
+    # A reference of damage alone does not say that there are no buildings.
+    not_outlined = set(OUTLINES) - set(in_reference) if in_reference else set()
+    wanted = list(dict.fromkeys(map(class_name, asked)))
+    wanted = wanted or [name for name in available if name not in not_outlined]
     missing = [name for name in wanted if name not in available]
     require(
         not missing, f"{', '.join(missing)} was not predicted. The classes: {list_some(available)}."

@@ -14,7 +14,7 @@ from geodamage.geo.box import Box
 from geodamage.geo.files import Paths, as_list, find_rasters
 from geodamage.geo.grid import Grid
 from geodamage.geo.layer import list_some
-from geodamage.geo.polygons import Polygons
+from geodamage.geo.polygons import OUTLINES, Polygons
 from geodamage.geo.trace import trace_mask
 from geodamage.pipeline.vectorizing.regions import regions_of
 from geodamage.store.card import model_path
@@ -41,7 +41,12 @@ class Teacher:
             ),
             f"--teacher takes predictions, and {origin} is a model. Run geodamage predict first.",
         )
-        files = {file.name: file for file in map(Prediction.open, find_rasters(given))}
+        files: dict[str, Prediction] = {}
+        for file in map(Prediction.open, find_rasters(given)):
+            require(
+                files.setdefault(file.name, file) is file,
+                f"{origin} has two predictions for {file.name}. Give predict both models at once.",
+            )
         missing = [name for name in images if name not in files]
         require(not missing, f"{origin} has no prediction for {list_some(missing)}.")
         require(
@@ -60,13 +65,19 @@ class Teacher:
         return self.files[image].raster.stamp
 
     def objects(
-        self, image: str, grid: Grid, taught: Sequence[str], absent: Sequence[str], threads: int
+        self,
+        image: str,
+        grid: Grid,
+        labels: Polygons,
+        taught: Sequence[str],
+        absent: Sequence[str],
+        threads: int,
     ) -> Polygons:
         """In the grid's pixels: what it found of the `taught` classes and where it was unsure,
         and what it nearly took for an `absent` one."""
         file, workers = self.files[image], Workers(threads)
         own, found, seen = file.raster.grid, [], []
-        for names, regions in regions_of(file, None, workers):
+        for names, regions in regions_of(file, labels[np.isin(labels.classes, OUTLINES)], workers):
             if not names:
                 seen.append(regions.polygons())
             elif names[0] in taught:

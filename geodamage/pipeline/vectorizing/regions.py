@@ -14,8 +14,8 @@ from geodamage.pipeline.vectorizing.buildings import as_buildings
 from geodamage.progress import progress_bar
 from geodamage.store.prediction import Band, Prediction, mask_classes, masks
 
-# Roof damage lies within this many metres of a building.
-REACH = 1.0
+# Roof damage lies this near to a building.
+REACH = {"m": 1.0, "px": 20.0}
 
 # With the classes that they may have. The ground that was predicted has none.
 Named = tuple[list[str], Regions]
@@ -44,7 +44,7 @@ def regions_of(file: Prediction, footprints: Polygons | None, workers: Workers) 
         yield names, regions
     tree = shapely.STRtree(np.concatenate(roofs))
     for names, regions in waiting:
-        near = tree.query(regions.polygons(), "dwithin", REACH / grid.resolution)[0]
+        near = tree.query(regions.polygons(), "dwithin", REACH[grid.units] / grid.resolution)[0]
         yield names, regions[np.isin(np.arange(len(regions)), near)]
 
 
