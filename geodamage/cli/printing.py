@@ -82,9 +82,9 @@ def _train(result: Result) -> Iterator[str]:
         f"from epoch {result['best_epoch']} of {result['epochs']}"
     )
     yield f"validation F1: {scores}"
-    for title, key in (("thresholds", "thresholds"), ("least areas", "min_areas")):
+    for key in ("thresholds", "min_areas", "min_confidences"):
         if tuned := ", ".join(f"{name} {value:g}" for name, value in result[key].items()):
-            yield f"{title}: {tuned}"
+            yield f"{key.replace('min_', 'least ')}: {tuned}"
     yield f"history: {result['history']}, {result['plot']}"
 
 

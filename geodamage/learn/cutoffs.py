@@ -1,4 +1,4 @@
-"""Each class's threshold and least area, chosen for the list of buildings and not for pixels alone.
+"""Each class's threshold, least area and least confidence, chosen for the list of buildings.
 
 One false speck marks a whole building as damaged, yet costs next to nothing in pixel F1.
 """
@@ -23,6 +23,8 @@ SPECK_SHARE, SMALL_PERCENTILE = 0.5, 10
 THRESHOLDS, AREA_FACTORS = range(20, 81, 5), (1, 2, 4)
 # Validation is only a sample, so the usual values stay unless others beat them by more.
 SLACK = 0.02
+# The mean scores that a region of damage may be asked for, and what that may cost.
+CONFIDENCES, COST = range(70, 86, 5), 0.01
 # Where no building is labelled, squares of so many pixels stand in for them.
 SQUARE = 64
 MOST_PIXELS = 8 << 20  # of each class, which take a second or two
@@ -36,16 +38,22 @@ def usual_cutoffs(card: Card, scenes: Sequence[LabelledScene], earlier: Card | N
         if len(sizes := shapely.area(np.concatenate(list(own)))):
             small = np.percentile(sizes, SMALL_PERCENTILE) * card.resolution**2
             areas[name] = min(float(f"{SPECK_SHARE * small:.2g}"), areas.get(name, np.inf))
-    areas, thresholds = {name: areas[name] for name in card.classes if name in areas}, {}
+    areas = {name: areas[name] for name in card.classes if name in areas}
     if earlier and earlier.units == card.units:
         areas |= {k: area for k, area in earlier.min_areas.items() if k in card.classes}
-        thresholds = {k: value for k, value in earlier.thresholds.items() if k in card.classes}
-    return replace(card, min_areas=areas, thresholds={} if card.exclusive else thresholds)
+    if card.exclusive or not earlier:
+        return replace(card, min_areas=areas)
+    thresholds, confidences = (
+        {name: value for name, value in each.items() if name in card.classes}
+        for each in (earlier.thresholds, earlier.min_confidences)
+    )
+    return replace(card, min_areas=areas, thresholds=thresholds, min_confidences=confidences)
 
 
 def tuned_cutoffs(card: Card, percents: np.ndarray, examples: Examples) -> Card:
     """`percents` are the model's scores for the examples."""
     labels, thresholds, areas = examples[1].numpy(), {}, dict(card.min_areas)
+    confidences = {}
     for index, name in enumerate(card.classes):
         true = (labels[:, index] == PRESENT).any((1, 2))
         if name not in areas or not true.any():
@@ -54,17 +62,28 @@ def tuned_cutoffs(card: Card, percents: np.ndarray, examples: Examples) -> Card:
         rows = rows[:: math.ceil(len(rows) * percents[0, 0].size / MOST_PIXELS)]
         # Every building holds some building, so that class goes by its pixels.
         units = None if index == card.outline else [_units(labels[row], card) for row in rows]
-        merits = _merits(
+        sample = _Sample(
             _stacked(percents[rows, index], 0),
             _stacked(labels[rows, index], UNKNOWN),
             None if units is None else _stacked(units, 0),
-            areas[name] / card.resolution**2,
         )
+        least, factors = areas[name] / card.resolution**2, AREA_FACTORS if units else (1,)
+        merits = {
+            (threshold, factor): sample.merit(threshold, factor * least, 0)
+            for threshold, factor in product(THRESHOLDS, factors)
+        }
         good = [pair for pair, merit in merits.items() if merit >= max(merits.values()) - SLACK]
         threshold, factor = min(good, key=lambda pair: abs(pair[0] - THRESHOLD) + 5 * pair[1])
         thresholds[name], areas[name] = threshold, areas[name] * factor
+        # Other places hold more lookalikes than validation does, so this is as strict as it allows.
+        for confidence in (each for each in CONFIDENCES if units and each > threshold):
+            if (
+                sample.merit(threshold, factor * least, confidence)
+                >= merits[threshold, factor] - COST
+            ):
+                confidences[name] = confidence
     tuned = {name: value for name, value in thresholds.items() if value != THRESHOLD}
-    return replace(card, thresholds=tuned, min_areas=areas)
+    return replace(card, thresholds=tuned, min_areas=areas, min_confidences=confidences)
 
 
 def _stacked(planes: Sequence[np.ndarray] | np.ndarray, between: int) -> np.ndarray:
@@ -76,35 +95,43 @@ def _stacked(planes: Sequence[np.ndarray] | np.ndarray, between: int) -> np.ndar
 def _units(labels: np.ndarray, card: Card) -> np.ndarray:
     """Where the things are that a list would name. Touching ones are kept apart."""
     if card.outline is not None and (labels[card.outline] != UNKNOWN).any():
-        return np.logical_and(
-            labels[card.outline] == PRESENT, ~(card.edges & (labels[-1] == PRESENT))
-        )
+        planes = labels == PRESENT
+        return planes[card.outline] & ~(planes[-1] & card.edges)
     rows, columns = np.indices(labels.shape[1:]) % SQUARE
     return (rows > 0) & (columns > 0)
 
 
-def _merits(
-    scores: np.ndarray, truth: np.ndarray, units: np.ndarray | None, least: float
-) -> dict[tuple[int, int], float]:
-    """By threshold and multiple of the least area: the mean of the F1 by pixel and by unit."""
-    judged = np.flatnonzero((truth == PRESENT) | ((scores >= THRESHOLDS[0]) & (truth != UNKNOWN)))
-    true, merits = truth.take(judged) == PRESENT, {}
-    if units is not None:
-        count, numbers = cv2.connectedComponents(units.view(np.uint8), connectivity=4)
-        unit = numbers.take(judged)
+class _Sample:
+    """One class's scores and labels, kept only at the pixels that any cutoffs could get wrong."""
 
-    def units_with(pixels: np.ndarray) -> np.ndarray:
-        return np.bincount(unit[pixels], minlength=count)[1:] > 0
+    def __init__(self, scores: np.ndarray, truth: np.ndarray, units: np.ndarray | None) -> None:
+        self.scores, self.unit, self.threshold = scores, None, 0
+        scored = (scores >= THRESHOLDS[0]) & (truth != UNKNOWN)
+        self.judged = np.flatnonzero(scored | (truth == PRESENT))
+        self.true = truth.take(self.judged) == PRESENT
+        if units is not None:
+            self.unit = self._regions(units)
 
-    for threshold in THRESHOLDS:
-        mask = (scores >= threshold).view(np.uint8)
-        region = cv2.connectedComponents(mask, connectivity=4)[1].take(judged)
-        size = np.bincount(region)[region] * (region > 0)
-        for factor in AREA_FACTORS[: 1 if units is None else None]:
-            called = size >= max(1, factor * least)
-            by_unit = [] if units is None else [_f1(units_with(called), units_with(true))]
-            merits[threshold, factor] = float(np.mean([_f1(called, true), *by_unit]))
-    return merits
+    def _regions(self, mask: np.ndarray) -> np.ndarray:
+        numbers = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)[1]
+        return numbers.take(self.judged).astype(int)
+
+    def merit(self, threshold: int, least: float, confidence: int) -> float:
+        """The mean of the F1 by pixel and the F1 by unit."""
+        if threshold != self.threshold:
+            self.threshold, self.region = threshold, self._regions(self.scores >= threshold)
+        sizes = np.bincount(self.region)
+        totals = np.bincount(self.region, self.scores.take(self.judged))
+        called = ((sizes >= least) & (totals >= confidence * sizes))[self.region] & (
+            self.region > 0
+        )
+        if self.unit is None:
+            return _f1(called, self.true)
+        count = self.unit.max() + 1
+        by_unit = (
+            np.bincount(self.unit[each], None, count)[1:] > 0 for each in (called, self.true)
+        )
+        return (_f1(called, self.true) + _f1(*by_unit)) / 2
 
 
 def _f1(called: np.ndarray, true: np.ndarray) -> float:

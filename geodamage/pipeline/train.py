@@ -30,6 +30,7 @@ class TrainResult:
     val_f1: dict[str, float | None]
     thresholds: dict[str, int]
     min_areas: dict[str, float]
+    min_confidences: dict[str, int]
     history: str
     plot: str
 
@@ -158,6 +159,7 @@ def _result(path: Path, card: Card, status: str) -> TrainResult:
         val_f1={name: best[f"val_f1_{name}"] for name in card.classes},
         thresholds=card.thresholds,
         min_areas=card.min_areas,
+        min_confidences=card.min_confidences,
         history=str(path.with_suffix(".history.csv")),
         plot=str(path.with_suffix(".history.png")),
     )

@@ -42,6 +42,7 @@ class Card:
     input_size: int | None = None  # the only size that the network takes, if it has one
     thresholds: dict[str, int] = field(default_factory=dict)
     min_areas: dict[str, float] = field(default_factory=dict)  # smaller regions are specks
+    min_confidences: dict[str, int] = field(default_factory=dict)  # of a region's mean score
     edges: bool = False  # a last output marks the edges of buildings
     measured_range: list[float] = field(
         default_factory=list

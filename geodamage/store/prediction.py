@@ -35,10 +35,12 @@ class Band:
     group: str | None = None  # classes of one group exclude each other
     graded: bool = False  # its group marks buildings, and each building gets one of its classes
     min_area: float | None = None  # smaller regions are specks
+    min_confidence: float | None = None  # and so are those with a lower mean score
 
     @property
     def tags(self) -> dict[str, str]:
-        least = {} if self.min_area is None else {"min_area": f"{self.min_area:g}"}
+        cutoffs = {"min_area": self.min_area, "min_confidence": self.min_confidence}
+        least = {name: f"{value:g}" for name, value in cutoffs.items() if value is not None}
         if self.group:
             return {"group": self.group} | ({"graded": "yes"} if self.graded else {}) | least
         return {"threshold": f"{self.threshold or THRESHOLD:g}"} | least
@@ -119,10 +121,11 @@ def write_prediction(
     return write_geotiff(path, scene.grid, tiles, tags, named, **options)
 
 
-def _threshold(path: str, text: str | None) -> float | None:
+def _percent(path: str, tags: Mapping[str, str], name: str) -> float | None:
+    text = tags.get(name)
     require(
         text is None or (re.fullmatch(r"\s*\d+(\.\d*)?\s*", text) and 1 <= float(text) <= 100),
-        f"{path} has the threshold tag '{text}'. It must be a percentage, such as 50.",
+        f"{path} has the {name} tag '{text}'. It must be a percentage, such as 50.",
     )
     return None if text is None else float(text)
 
@@ -158,10 +161,11 @@ class Prediction:
         bands = (
             Band(
                 name,
-                _threshold(path, band.get("threshold")),
+                _percent(path, band, "threshold"),
                 band.get("group"),
                 "graded" in band,
                 _min_area(path, band.get("min_area")),
+                _percent(path, band, "min_confidence"),
             )
             for name, band in zip(names, tags, strict=True)
         )
@@ -176,8 +180,11 @@ class Prediction:
         return [band.name for band in self.bands]
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> "Prediction":
+        """A least confidence goes with the threshold that it was chosen for."""
         bands = (
-            replace(b, threshold=thresholds.get(BUILDING if b.graded else b.name, b.threshold))
+            replace(b, threshold=thresholds[key], min_confidence=None)
+            if (key := BUILDING if b.graded else b.name) in thresholds
+            else b
             for b in self.bands
         )
         return replace(self, bands=tuple(bands))

@@ -44,6 +44,14 @@ def test_one_false_spot_that_pixels_would_forgive_is_cut_off(side, score, cutoff
     assert tuned(labels, percents) == cutoffs
 
 
+@pytest.mark.parametrize(("score", "least"), [(90, 85), (78, 75), (60, None)])
+def test_the_least_confidence_is_as_high_as_the_true_damage_allows(score, least):
+    labels, percents = street()
+    percents[0, 1, 5:55, 5:55] = score
+    card = tuned_cutoffs(CARD, percents, (None, torch.from_numpy(labels)))
+    assert card.min_confidences.get("hole") == least
+
+
 def test_training_keeps_least_areas_in_the_card_and_fine_tuning_inherits_them(untuned):
     made.squares_dataset()
     result = cli_json(f"train set -o m.safetensors {TINY} --steps 2 --monitor last")

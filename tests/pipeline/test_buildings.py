@@ -103,6 +103,13 @@ def test_buildings_never_overlap_and_keep_nearly_all_of_their_ground(seed):
     assert sum(areas) == pytest.approx(sum(each.area for each in large) / 100, rel=0.02)
 
 
+def test_a_region_must_be_sure_enough_on_the_whole_unless_a_threshold_is_given():
+    hole = np.zeros((100, 100))
+    hole[10:20, 10:20], hole[10:20, 20:30], hole[50:60, 10:20], hole[50:60, 20:50] = 99, 75, 99, 75
+    made.write_scores("a.tif", {"min_confidence": "85"}, STEP, hole=hole)
+    assert mapped() == {"hole": [2]} and mapped("--threshold hole=50") == {"hole": [2, 4]}
+
+
 def test_a_spoilt_least_area_is_named():
     made.write_scores("a.tif", {"min_area": "1,5"}, hole=np.zeros((8, 8)))
     assert "min_area tag '1,5'" in refusal("vectorize a.tif -o damage.gpkg")

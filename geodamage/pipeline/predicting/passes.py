@@ -78,5 +78,6 @@ def output_bands(passes: Sequence[Pass]) -> list[Band]:
         least = min(
             (card.min_areas[name] for card in cards if name in card.min_areas), default=None
         )
-        bands.append(Band(name, None if group else round(threshold), group, graded, least))
+        sure = min(card.min_confidences.get(name, 0) for card in cards) or None
+        bands.append(Band(name, None if group else round(threshold), group, graded, least, sure))
     return bands

@@ -37,7 +37,9 @@ def as_buildings(
         is_core[0] = False
         if is_core.sum() > 1:
             whole[row] = False
-            pieces += _pieces(box, _shared_out(inside, is_core.take(core), least), scores)
+            pieces += _pieces(
+                box, _shared_out(inside, is_core[np.asarray(core, np.int32)], least), scores
+            )
     found = Regions.joined([regions[whole], *pieces])
     return found[found.pixels >= least]
 

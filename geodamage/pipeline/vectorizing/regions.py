@@ -85,7 +85,11 @@ def _cleaned(
     regions: Regions,
     at_hand: tuple[Box, np.ndarray] | None = None,
 ) -> Regions:
-    if not members or (band := file.bands[members[0]]).min_area is None:
+    if not (members and len(regions)):
+        return regions
+    if (band := file.bands[members[0]]).min_confidence:
+        regions = regions[regions.totals.sum(1) >= band.min_confidence * regions.pixels]
+    if band.min_area is None:
         return regions
     resolution = file.raster.grid.resolution
     least = round(band.min_area / resolution**2, 6)
