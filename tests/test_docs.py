@@ -1,6 +1,7 @@
 """Every command in the README and the guides is run as typed, on tiny synthetic stand-ins.
 
-Only the length and the size of a training are cut down. The pages of figures need real data.
+Only the length and the size of a training are cut down, and a tiny model stands in for the
+built-in one. The pages of figures need real data.
 """
 
 import os
@@ -18,6 +19,7 @@ import pytest
 import timm
 
 from geodamage.learn import recipe, schedule
+from geodamage.learn.model_file import load_model, save_model
 from tests import made, pairs
 from tests.arcgis.esri import published_zip
 from tests.made import cli, ground, write_polygons
@@ -26,14 +28,13 @@ from tests.village import decide
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = [page for page in PAGES if page.stem not in ("accuracy", "speed", "commands")]
+GUIDES = [page for page in PAGES if page.stem not in ("accuracy", "speed", "commands", "model")]
 ZIP = "Dominica_SintMaarten_TheBahamas_USVI_Roof{}.zip"
 COPIES = {
-    "flights": "new_flights few_flights labelled",
+    "flights": "new_flights few_flights labelled suburb",
     "labels.gpkg": "truth.gpkg footprints.gpkg homes.gpkg",
     "labelled.gpkg": "wards.gpkg",
-    "dataset": "new_labels",
-    "flights/a.tif": "other_flight.tif",
+    "flights/a.tif": "other_flight.tif ortho.tif",
 }
 
 
@@ -45,9 +46,12 @@ def stand_ins(tmp_path_factory):
         Path("a.tif").rename("flights/a.tif")
         write_polygons("labelled.gpkg", [ground(0, 0, 320, 320)])
         cli("tile flights --labels labels.gpkg -o dataset --size 64 --stride 32")
-        cli(f"train dataset {made.TINY} --steps 80 --lr 0.01 --augment none -o roofs.safetensors")
-        cli("predict flights --model roofs.safetensors --precision fp32 -o scores")
-        cli("vectorize scores -o damage.gpkg")
+        cli(f"train dataset {made.TINY} --steps 80 --lr 0.01 --augment none -o local.safetensors")
+        model = load_model("local.safetensors")
+        model.card = replace(model.card, half=False)  # so that the decisions fit every run of it
+        save_model(model, Path("local.safetensors"))
+        cli("predict flights --model local.safetensors -o own")
+        cli("vectorize own -o damage.gpkg")
         cli("assess damage.gpkg --buildings labels.gpkg -o buildings.gpkg")
         decide(accepted=[0, -1], rejected=[1, -2])
         cli("export classified-tiles dataset -o Training_Dataset")
@@ -81,13 +85,14 @@ def copy(source, target):
 
 
 @pytest.fixture
-def quick(monkeypatch, in_torch, untuned):
+def quick(monkeypatch, in_torch, untuned, stand_ins):
     def small(*arguments):
         chosen = recipe.choose_recipe(*arguments)
         assert timm.is_model(chosen.encoder)
         return replace(chosen, encoder="test_resnet", pretrained=False, crop=64, batch_size=2)
 
     monkeypatch.setattr("geodamage.pipeline.training.options.choose_recipe", small)
+    monkeypatch.setattr("geodamage.store.card.BUILT_IN", stand_ins / "local.safetensors")
     monkeypatch.setattr(schedule.Schedule, "steps", 2)
     monkeypatch.setattr("geodamage.learn.starting.FIRST_LOGIT", 1.0)  # so that it finds something
 
