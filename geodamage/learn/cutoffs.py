@@ -97,8 +97,7 @@ def _units(labels: np.ndarray, card: Card) -> np.ndarray:
     if card.outline is not None and (labels[card.outline] != UNKNOWN).any():
         planes = labels == PRESENT
         return planes[card.outline] & ~(planes[-1] & card.edges)
-    rows, columns = np.indices(labels.shape[1:]) % SQUARE
-    return (rows > 0) & (columns > 0)
+    return (np.indices(labels.shape[1:]) % SQUARE).min(0) > 0
 
 
 class _Sample:
