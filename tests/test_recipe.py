@@ -67,7 +67,7 @@ def test_corrections_are_drawn_to_scale(monkeypatch, tmp_path):
 
 
 def test_the_shipped_model_has_learnt_from_training_imagery_alone(real_data):
-    images = [path for site in sites.SITES for path in site.images(real_data)]
+    images = [path for site in (*sites.SITES, sites.CHECK) for path in site.images(real_data)]
     assert all(path.parts[-3] == "train" and path.parts[-4] != "xbd" for path in images)
     assert len(read_card("roofs").training["sources"]) == len(set(images))
 

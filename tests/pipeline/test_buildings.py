@@ -135,7 +135,7 @@ def test_with_no_footprints_run_lists_the_buildings_that_it_finds(town):
     assert rows.state.tolist() == ["moderate", "none detected"] and rows.id.is_unique
     assert rows.roof_m2.tolist() == pytest.approx([200, 200], rel=0.002)
     assert rows.hole_m2.tolist() == pytest.approx([8, 0], rel=0.002)
-    assert list(rows)[:3] == ["id", "confidence", "roof_m2"]
+    assert list(rows)[:3] == ["id", "outline_confidence", "roof_m2"]
     assert result["assessment"]["unassigned"] == 0 and Path("out/buildings.xlsx").exists()
     assert cli_json(f"{town} --pitch 60 --grid 500")["assessment"]["status"] == "unchanged"
     cli("assess out/damage.gpkg --pitch 60 -o again.gpkg")

@@ -176,8 +176,11 @@ def test_footprints_are_graded_each_on_its_own():
     )
     states = gpd.read_file("homes_.gpkg", layer="buildings").state.tolist()
     assert states == ["no-damage", "destroyed", "no building found", "destroyed"]
-    write_scores("roof.tif", hole=np.zeros((9, 9)))
-    assert "assess" in refusal("vectorize roof.tif --buildings homes.gpkg -o x.gpkg")
+    # A map of damage alone has no use for them.
+    write_scores("roof.tif", hole=np.full((9, 9), 90))
+    assert cli_json("vectorize roof.tif --buildings homes.gpkg -o x.gpkg")["polygons"] == {
+        "hole": 1
+    }
 
 
 @pytest.mark.parametrize("seed", range(4))

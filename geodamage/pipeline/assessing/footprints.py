@@ -31,6 +31,7 @@ LISTED_WHOLE, AROUND_METRES = 1_000_000, 1000
 # Features further than this from all imagery are in the wrong place or the wrong CRS.
 ASTRAY_METRES = 20_000
 MAP_FIELDS = ("image", "class", "area_m2")
+RENAMED = {"confidence": "outline_confidence"}  # beside a state, it would seem to be of that
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,11 @@ def read_footprints(
     require(len(features) or own, f"{source.path} holds no footprint.")
     require(chosen.any() or not len(features), f"--where {where} selects none of the buildings.")
     if own and not roles.grades:  # the list gives the image and the area, and the class is one
-        kept = {k: v for k, v in features.fields.items() if k.lower() not in MAP_FIELDS}
+        kept = {
+            RENAMED.get(name, name): column
+            for name, column in features.fields.items()
+            if name.lower() not in MAP_FIELDS
+        }
         features = replace(features, fields=kept)
     outlines = features.polygons(survey.crs)
     if is_mapped:

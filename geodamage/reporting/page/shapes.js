@@ -98,7 +98,9 @@ function picture(shapes, i, { pixels, margin, least = 0, colour = "#fff", alone 
     }
   }
   svg.append(make("path", { d: shapes.path(i, left, top), stroke: colour }));
-  for (const each of alone ? [] : damageShapes.within([left, top, left + side, top + side]).filter(stands)) {
+  // The neighbours' outlines would hide which roof is meant.
+  const onRoofs = (each) => stands(each) && !DATA.classes[damage.kind[each]].outline;
+  for (const each of alone ? [] : damageShapes.within([left, top, left + side, top + side]).filter(onRoofs)) {
     svg.append(make("path", { d: damageShapes.path(each, left, top), stroke: damageColour(each) }));
   }
   return svg;
