@@ -66,7 +66,7 @@ class Scene:
         require(0 < resolution < np.inf, "--resolution must be above 0 metres.")
         if self.earlier:
             self.before.at(resolution, crs, remedy)
-        coarsest = max(mosaic.grid.resolution for mosaic in self.mosaics)
+        coarsest = self.coarsest
         require(
             coarsest <= MAX_UPSAMPLING * resolution,
             f"{self.path} has {coarsest:.3g} {self.grid.units} pixels, "
@@ -121,6 +121,11 @@ class Scene:
     @cached_property
     def after(self) -> "Scene":
         return replace(self, earlier=None)
+
+    @property
+    def coarsest(self) -> float:
+        """The largest pixel size among the image's own files."""
+        return max(mosaic.grid.resolution for mosaic in self.mosaics)
 
     @property
     def channels(self) -> int:

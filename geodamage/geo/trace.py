@@ -33,17 +33,13 @@ class Regions:
     @classmethod
     def joined(cls, parts: Sequence["Regions"]) -> "Regions":
         parts = [each for each in parts if len(each)] or parts[:1]
-        points, lengths, rings, pixels, totals = (
-            np.concatenate(arrays)
-            for arrays in zip(
-                *(
-                    (p.points, np.diff(p.first_point), np.diff(p.first_ring), p.pixels, p.totals)
-                    for p in parts
-                ),
-                strict=True,
-            )
+        return cls(
+            np.concatenate([each.points for each in parts]),
+            _firsts(np.concatenate([np.diff(each.first_point) for each in parts])),
+            _firsts(np.concatenate([np.diff(each.first_ring) for each in parts])),
+            np.concatenate([each.pixels for each in parts]),
+            np.concatenate([each.totals for each in parts]),
         )
-        return cls(points, _firsts(lengths), _firsts(rings), pixels, totals)
 
     def __len__(self) -> int:
         return len(self.pixels)

@@ -26,9 +26,8 @@ def random_view(rng: Generator, kind: str, size: int) -> np.ndarray:
     if kind == "paper":
         angle += np.radians(rng.uniform(-90, 90))
         zoom, tilt = 1 / rng.uniform(1, 3), rng.uniform(-0.2, 0.2, 2) / (size / 2)
-    elif (
-        kind in TURNED and rng.random() < TURNED[kind]
-    ):  # the others stay sharp, as prediction sees them
+    elif kind in TURNED and rng.random() < TURNED[kind]:
+        # The others stay sharp, as prediction sees them.
         angle, zoom = rng.uniform(0, 2 * np.pi), MAX_ZOOM ** rng.uniform(-1, 1)
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
     about_centre = np.array([[mirror * cos, -sin, 0], [mirror * sin, cos, 0], [*tilt, 1]]).round(9)

@@ -119,11 +119,10 @@ class _Sample:
         """The mean of the F1 by pixel and the F1 by unit."""
         if threshold != self.threshold:
             self.threshold, self.region = threshold, self._regions(self.scores >= threshold)
-        sizes = np.bincount(self.region)
-        totals = np.bincount(self.region, self.scores.take(self.judged))
-        called = ((sizes >= least) & (totals >= confidence * sizes))[self.region] & (
-            self.region > 0
-        )
+            self.sizes = np.bincount(self.region)
+            self.totals = np.bincount(self.region, self.scores.take(self.judged))
+        kept = (self.sizes >= least) & (self.totals >= confidence * self.sizes)
+        called = kept[self.region] & (self.region > 0)
         if self.unit is None:
             return _f1(called, self.true)
         count = self.unit.max() + 1

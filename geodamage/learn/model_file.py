@@ -97,9 +97,10 @@ def probe(model: Model) -> list[float]:
 
 def save_model(model: Model, path: Path, compact: bool = False) -> None:
     """With `compact`, the model's large tensors are rounded to 8 bits, and stored so."""
-    weights = {name: w.contiguous() for name, w in stored_tensors(model.cpu()).items()}
-    for name, tensor in stored_tensors(model).items() if compact else ():
-        if tensor.ndim > 1 and tensor.numel() >= COMPACT_FROM:
+    weights = {}
+    for name, tensor in stored_tensors(model.cpu()).items():
+        weights[name] = tensor.contiguous()
+        if compact and tensor.ndim > 1 and tensor.numel() >= COMPACT_FROM:
             rows = tensor.flatten(0, -2) if tensor.ndim == 3 else tensor.flatten(1)
             steps = rows.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
             weights[name] = (rows / steps).round().char().reshape(tensor.shape).contiguous()

@@ -145,8 +145,7 @@ def predict(
 
 def _as_model_sees(scene: Scene, card: Card) -> Scene:
     if scene.grid.units == card.units:
-        coarsest = max(mosaic.grid.resolution for mosaic in scene.mosaics)
-        limit = max(card.measured_range, default=math.inf)
+        coarsest, limit = scene.coarsest, max(card.measured_range, default=math.inf)
         require(
             coarsest <= MEASURING_SLACK * limit,
             f"{scene.path} has {coarsest:.2g} {card.units} pixels, and the model is known to work "

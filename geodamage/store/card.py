@@ -44,9 +44,7 @@ class Card:
     min_areas: dict[str, float] = field(default_factory=dict)  # smaller regions are specks
     min_confidences: dict[str, int] = field(default_factory=dict)  # of a region's mean score
     edges: bool = False  # a last output marks the edges of buildings
-    measured_range: list[float] = field(
-        default_factory=list
-    )  # the pixel sizes that it was scored at
+    measured_range: list[float] = field(default_factory=list)  # the pixel sizes it was scored at
     half: bool = True  # False if 16 bits were found to change its map
     int8_weight_bits: int | None = None  # the fewest with which accuracy holds in int8
     input_ranges: dict[str, list[float]] = field(default_factory=dict)  # per layer
